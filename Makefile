@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: help install demo test lint
+
+help:  ## List these commands
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
+
+install: .venv/installed  ## Build .venv with boardfit, the demo's data and the developer tools
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[demo,dev]'
+	@touch $@
+
+demo: install  ## Fit a solar-cell defect classifier to a budget on this machine
+	$(BIN)/python examples/solar_cells/prepare.py
+	$(BIN)/boardfit optimize examples/solar_cells/job.yaml --out runs/solar-cells
+
+test: install  ## Run the tests
+	$(BIN)/pytest -q
+
+lint: install  ## Check style, types and the order of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

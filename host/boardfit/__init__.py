@@ -1,0 +1,32 @@
+"""Fit a PyTorch vision model to a budget that is measured on the device.
+
+Names load on first use, so that measuring and checking never pay for importing torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from boardfit_core.errors import BoardfitError as BoardfitError
+    from boardfit_core.errors import BudgetError as BudgetError
+    from boardfit_core.errors import DeviceError as DeviceError
+    from boardfit_core.errors import InputError as InputError
+
+_HOMES = {
+    "BoardfitError": "boardfit_core.errors",
+    "BudgetError": "boardfit_core.errors",
+    "DeviceError": "boardfit_core.errors",
+    "InputError": "boardfit_core.errors",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'boardfit' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

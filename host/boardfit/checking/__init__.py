@@ -1,0 +1,1 @@
+"""The CI gate: baselines, regressions and suites."""

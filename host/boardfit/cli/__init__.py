@@ -1,0 +1,31 @@
+"""The `boardfit` command. One file per command; each imports what it needs only when it runs."""
+
+import sys
+
+import typer
+
+from boardfit_core.errors import BoardfitError, BudgetError, DeviceError
+
+app = typer.Typer(
+    help="Fit a PyTorch vision model to a budget that is measured on the device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def exit_code(error: BoardfitError) -> int:
+    if isinstance(error, BudgetError):
+        return 1
+    return 3 if isinstance(error, DeviceError) else 2
+
+
+def main() -> None:
+    try:
+        app()
+    except BoardfitError as error:
+        from boardfit.cli.terminal import show_error
+
+        show_error(error)
+        sys.exit(exit_code(error))

@@ -1,0 +1,3 @@
+from boardfit.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Profiles, the agent's client, SSH, RKNN conversion and the fallback verdict."""

@@ -1,0 +1,1 @@
+"""PyTorch to ONNX, with its parity check."""

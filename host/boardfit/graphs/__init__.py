@@ -1,0 +1,1 @@
+"""ONNX alone: inspection, running on the host and layer-by-layer comparison."""

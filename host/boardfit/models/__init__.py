@@ -1,0 +1,1 @@
+"""Loading models, checkpoints and snapshots; the tasks' losses."""

@@ -1,0 +1,1 @@
+"""Structured pruning: channel groups, importance, allocation, surgery and the refit."""

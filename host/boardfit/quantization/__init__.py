@@ -1,0 +1,1 @@
+"""Calibration, sensitivity, the plan and the QDQ writer."""

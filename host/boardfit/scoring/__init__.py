@@ -1,0 +1,1 @@
+"""Metrics, decoding and NMS, on NumPy arrays."""

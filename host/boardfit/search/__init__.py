@@ -1,0 +1,1 @@
+"""The closed loop: candidates, the latency model and the final proof."""

@@ -1,0 +1,1 @@
+"""The vocabulary: job, budgets, plans, target recipes, results and events."""
