@@ -1,0 +1,41 @@
+"""Precision fallback: layers that the file marks as INT8 and the runtime computed in float."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from boardfit.devices.verdict.remedies import float_remedy
+from boardfit.devices.verdict.roles import INTEGER_LAYERS, Roles
+from boardfit.spec.fallback import FallenNode, IntegerUse, Kernel
+
+# ONNX Runtime puts its marks before the operator (FusedConv), and RKNN after it (ConvRelu, exMatMul).
+_LAYER = re.compile(r"(Nhwc|Fused|ex)*(Conv|Gemm|MatMul)([A-Z]\w*)?")
+# Providers that compile a subgraph name its operator after themselves, with a hash or a counter at the end.
+_COMPILED = re.compile(r".*(ExecutionProvider|subgraph|TRTKernel|EPContext|_\d+$)")
+
+
+def integer_use(kernels: Sequence[Kernel], roles: Roles, share: Callable[[float], float | None]) -> IntegerUse | None:
+    if not roles.int8_layers:
+        return None
+    layers = [kernel for kernel in kernels if kernel.op in INTEGER_LAYERS or _LAYER.fullmatch(kernel.op)]
+    integer_kernels = sum(map(_is_integer, layers))
+    in_float = [(kernel, roles.of(kernel.name)) for kernel in layers if not _is_integer(kernel)]
+    fallen = [(kernel, role.name) for kernel, role in in_float if role and role.int8]
+    unseen = max(roles.int8_layers - integer_kernels - len(fallen), 0)
+
+    compiled = any(_COMPILED.match(kernel.op) for kernel in kernels)
+    if not compiled:
+        # Nameless or renamed kernels cannot be traced to their nodes, but the count says how many are at fault.
+        fallen += [(kernel, kernel.name) for kernel, role in in_float if role is None][:unseen]
+
+    nodes = tuple(
+        FallenNode(
+            name, kernel.op, kernel.provider, share(kernel.cost), remedy=float_remedy(kernel.op, kernel.provider)
+        )
+        for kernel, name in fallen
+    )
+    time_share = share(sum(kernel.cost for kernel, _ in fallen))
+    return IntegerUse(roles.int8_layers, integer_kernels, nodes, time_share, hidden=unseen if compiled else 0)
+
+
+def _is_integer(kernel: Kernel) -> bool:
+    return kernel.op in INTEGER_LAYERS or kernel.input_type in ("int8", "uint8")
