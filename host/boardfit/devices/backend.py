@@ -1,0 +1,50 @@
+"""The host's side of a runtime: which files it runs, and in which precisions."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from boardfit.spec.arrays import Runner
+from boardfit.spec.fallback import Evidence
+from boardfit.spec.recipes import Precision, Recipe
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    name: str
+    dtype: str
+    """A NumPy name, or `str`."""
+    shape: tuple[int | None, ...]
+    """None stands for a dynamic axis."""
+
+
+@dataclass(frozen=True)
+class Package:
+    """A model as it goes to the device."""
+
+    path: Path
+    """The file that runs."""
+    inputs: tuple[InputSpec, ...]
+    precision: Precision
+    side_files: tuple[str, ...] = ()
+    """Relative to the folder of `path`."""
+    onnx: Path | None = None
+    """The ONNX file that it is or was made from, where that is known."""
+
+
+class Backend(Protocol):
+    """Made as `Backend(profile, info)` on connecting, where it raises if the device cannot be used."""
+
+    is_accelerator: bool
+
+    def recipe(self, precision: Precision) -> Recipe | None:
+        """None where the device has no use for that precision."""
+
+    def package(self, path: Path) -> Package:
+        """Convert the user's file if the runtime needs that, and refuse one that the device cannot run."""
+
+    def evidence(self, package: Package, reported: Evidence) -> Evidence:
+        """What the agent reported of the placement, with whatever the host knows besides."""
+
+    def reference(self, package: Package) -> Runner | None:
+        """Runs on the host what the device should compute, or None where the host cannot."""

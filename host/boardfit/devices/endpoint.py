@@ -1,0 +1,21 @@
+"""Where an agent listens, and the ways in which reaching or using it fails."""
+
+from dataclasses import dataclass, field
+
+from boardfit_core.errors import DeviceError
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    address: str
+    """`HOST:PORT` or `unix:PATH`."""
+    token: str = field(repr=False)
+    certificate: bytes | None = None
+
+
+class Refused(DeviceError):
+    """Trying again would not help: a wrong token, login or host key."""
+
+
+class ModelFailed(DeviceError):
+    """The device is up, but this model failed on it."""
