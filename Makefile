@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: proto help install demo test lint
+.PHONY: proto help install demo test test-devices lint
 
 help:  ## List these commands
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
@@ -19,6 +19,10 @@ demo: install  ## Fit a solar-cell defect classifier to a budget on this machine
 
 test: install  ## Run the tests
 	$(BIN)/pytest -q
+
+test-devices: install  ## Install real parts (sshd, Python 3.8, OpenVINO, RKNN, qemu) and test against them
+	$(BIN)/python -m tests.parts.install
+	$(BIN)/pytest -q -m devices
 
 lint: install  ## Check style, types and the order of imports
 	$(BIN)/ruff check .
