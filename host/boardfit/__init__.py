@@ -7,12 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from boardfit.exporting import export_onnx as export_onnx
     from boardfit_core.errors import BoardfitError as BoardfitError
     from boardfit_core.errors import BudgetError as BudgetError
     from boardfit_core.errors import DeviceError as DeviceError
     from boardfit_core.errors import InputError as InputError
 
 _HOMES = {
+    "export_onnx": "boardfit.exporting",
     "BoardfitError": "boardfit_core.errors",
     "BudgetError": "boardfit_core.errors",
     "DeviceError": "boardfit_core.errors",

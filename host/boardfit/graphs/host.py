@@ -1,0 +1,78 @@
+"""Running a model on this machine for its outputs. Timing is the agent's job."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from boardfit.graphs.batching import in_batches_of
+from boardfit.graphs.files import load_model
+from boardfit.spec.arrays import Arrays, Runner
+from boardfit_core.errors import InputError
+
+Model = Path | str | onnx.ModelProto
+
+_FATAL_ONLY = 4
+
+
+def host_session(model: Model, *, threads: int | None = None, optimize: bool = True) -> ort.InferenceSession:
+    """A CPU session that sleeps when idle. With `optimize` off, the graph runs as written, with nothing fused."""
+    options = ort.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = threads or 0
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Without VNNI, x86 saturates on 8-bit weights; this takes the exact kernels there, and changes nothing elsewhere.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    content = (model if isinstance(model, onnx.ModelProto) else load_model(model)).SerializeToString()
+    try:
+        return ort.InferenceSession(content, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+    except Exception as error:  # ONNX Runtime's exceptions share no base class.
+        raise InputError(
+            f"ONNX Runtime {ort.__version__} on this machine cannot load {_named(model)}.",
+            cause=_reason(error),
+            remedy="Export it again with standard operators, at an opset that this version reads.",
+        ) from error
+
+
+def host_runner(model: Model, *, threads: int | None = None, optimize: bool = True) -> Runner:
+    """Runs batches of any size, whatever batch the model was exported for. Floats take the model's own width."""
+    session = host_session(model, threads=threads, optimize=optimize)
+    ports, name = session.get_inputs(), _named(model)
+
+    def run(batches: Iterable[Arrays]) -> Iterator[Arrays]:
+        for batch in batches:
+            if len(batch) != len(ports):
+                wanted = ", ".join(port.name for port in ports)
+                raise InputError(f"{len(batch)} inputs were given to {name}, which takes {len(ports)}: {wanted}.")
+            feeds = {port.name: _as_type(array, port.type) for port, array in zip(ports, batch, strict=True)}
+            try:
+                outputs = session.run(None, feeds)
+            except Exception as error:
+                shapes = ", ".join(str(list(array.shape)) for array in batch)
+                raise InputError(
+                    f"ONNX Runtime could not run {name} on inputs of shape {shapes}.",
+                    cause=_reason(error),
+                    remedy="The model takes " + ", ".join(f"{port.name} {port.shape}" for port in ports) + ".",
+                ) from error
+            yield tuple(outputs)
+
+    first = ports[0].shape[0] if ports and ports[0].shape else None
+    return in_batches_of(first if isinstance(first, int) and first > 0 else None, run)
+
+
+def _as_type(array: np.ndarray, port_type: str) -> np.ndarray:
+    width = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}.get(port_type)
+    return array.astype(width, copy=False) if width and array.dtype.kind == "f" else array
+
+
+def _named(model: Model) -> str:
+    return "the model" if isinstance(model, onnx.ModelProto) else str(model)
+
+
+def _reason(error: Exception) -> str:
+    return re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", " ".join(str(error).split()))[:600]

@@ -1,0 +1,34 @@
+"""The job's `export:` section."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, ValidationInfo
+
+from boardfit.spec.settings import Settings, anchored
+
+LOWEST_OPSET = 13
+"""The first with per-channel QuantizeLinear."""
+
+
+def _function(reference: str, info: ValidationInfo) -> str:
+    file, _, name = reference.rpartition(":")
+    if not file.endswith(".py") or not name.isidentifier():
+        raise ValueError(f"{reference!r} does not name a function. Write it as FILE.py:NAME.")
+    return f"{anchored(file, info)}:{name}"
+
+
+Function = Annotated[str, AfterValidator(_function)]
+
+
+class ExportSettings(Settings):
+    opset: int | None = Field(None, ge=LOWEST_OPSET, strict=True)
+    """Chosen from the device unless given."""
+    dynamic_batch: bool = False
+    tolerance: float = Field(1e-3, gt=0, le=1e-2)
+    """How far any element of the file's outputs may be from PyTorch's, as a share of its size."""
+    replace: dict[str, Function] = {}
+    """For modules whose name or class matches the key, a function from the module to one that exports."""
+    forward: Function | None = None
+    """A function `(model, *inputs)` that returns tensors, exported in place of the model's own forward."""
+    input_names: tuple[str, ...] = ()
+    output_names: tuple[str, ...] = ()
