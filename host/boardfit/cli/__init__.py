@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from boardfit.cli.agent import agent
 from boardfit_core.errors import BoardfitError, BudgetError, DeviceError
 
 app = typer.Typer(
@@ -13,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(agent, name="agent")
 
 
 def exit_code(error: BoardfitError) -> int:

@@ -3,9 +3,10 @@
 import json
 import re
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from rich import box, progress
@@ -87,9 +88,21 @@ def showing_events() -> Iterator[None]:
             share = f" {min(event.done / event.total, 1):.0%}" if event.total else ""
             err.print(plain(f"  {event.title}{share} {event.detail}".rstrip()), soft_wrap=True)
 
+    asking = threading.Lock()
+
+    def answer(question: events.Question) -> None:
+        with asking, suppress(EOFError):
+            bars.stop()
+            try:
+                question.answer = err.input(plain(question.text), password=question.secret)
+            finally:
+                bars.start()
+
     def listener(event: events.Event) -> None:
         if isinstance(event, events.Progress):
             show_progress(event)
+        elif isinstance(event, events.Question) and sys.stdin.isatty() and sys.stderr.isatty():
+            answer(event)
         elif isinstance(event, events.Caution):
             err.print(plain(f"warning: {event.text}", "yellow"), soft_wrap=True)
         elif isinstance(event, events.Notice):

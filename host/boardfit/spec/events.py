@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 
 
@@ -33,6 +33,15 @@ class Progress(Event):
     finished: bool = False
 
 
+@dataclass
+class Question(Event):
+    """A listener that has a person to ask fills in the answer."""
+
+    text: str
+    secret: bool = False
+    answer: str | None = field(default=None, repr=False)
+
+
 Listener = Callable[[Event], None]
 
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
@@ -42,6 +51,13 @@ _keys = count()
 def emit(event: Event) -> None:
     for listener in _listeners.get():
         listener(event)
+
+
+def ask(text: str, *, secret: bool = False) -> str | None:
+    """The user's answer, or None where there is nobody to give one."""
+    question = Question(text, secret)
+    emit(question)
+    return question.answer
 
 
 @contextmanager
