@@ -1,0 +1,37 @@
+"""What each kind of runtime needs from a QDQ graph before it will run it in integers."""
+
+from dataclasses import dataclass
+
+from boardfit.spec.recipes import Recipe
+
+MOVERS = frozenset(
+    {"MaxPool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Split", "DepthToSpace"}
+)
+"""Operators that only pick or move values, so that their output can keep their input's scale."""
+
+_ARITHMETIC = frozenset(
+    {"Add", "Mul", "Concat", "Relu", "Clip", "LeakyRelu", "Sigmoid", "AveragePool", "GlobalAveragePool", "Resize"}
+)
+_PRODUCTS = frozenset({"Conv", "Gemm", "MatMul"})
+
+
+@dataclass(frozen=True)
+class Target:
+    layers: frozenset[str]
+    """The operators with weights that it runs in INT8."""
+    between: frozenset[str] = frozenset()
+    """The operators that it runs in INT8 when their inputs and outputs are all quantized."""
+    fuses: bool = False
+    """It compiles a layer and what follows into one kernel, and a quantizer between them would split that kernel."""
+    onnxruntime_cpu: bool = False
+    folds_stem: bool = False
+
+
+def target_of(recipe: Recipe) -> Target:
+    if recipe.target.startswith(("tensorrt", "openvino")):
+        return Target(_PRODUCTS | {"ConvTranspose"}, fuses=True)
+    if recipe.target.startswith("rknn"):
+        return Target(_PRODUCTS | {"ConvTranspose"}, MOVERS | _ARITHMETIC | {"HardSwish", "HardSigmoid"})
+    # Folding trades more multiplications for fewer taps. That has been measured to pay with VNNI alone.
+    vnni = recipe.target.startswith("x86") and recipe.weight_bits == 8
+    return Target(_PRODUCTS, MOVERS | _ARITHMETIC, onnxruntime_cpu=True, folds_stem=vnni)
