@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from boardfit.exporting import diff as diff
     from boardfit.exporting import export_onnx as export_onnx
     from boardfit_core.errors import BoardfitError as BoardfitError
     from boardfit_core.errors import BudgetError as BudgetError
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from boardfit_core.errors import InputError as InputError
 
 _HOMES = {
+    "diff": "boardfit.exporting",
     "export_onnx": "boardfit.exporting",
     "BoardfitError": "boardfit_core.errors",
     "BudgetError": "boardfit_core.errors",

@@ -38,7 +38,7 @@ def flatten_by_axis(model: ir.Model) -> None:
 
 def simplify(model: ir.Model) -> None:
     """Fold constants and BatchNorm, and write spatial means as the pooling that has INT8 and NPU kernels."""
-    owners = {_weight(node): _scope(node) for node in model.graph.all_nodes() if _weight(node)}
+    owners = {_weight(node): scope_of(node) for node in model.graph.all_nodes() if _weight(node)}
     optimizer.optimize_ir(model)
     for node in list(model.graph.all_nodes()):
         if _weight(node) in owners:
@@ -74,7 +74,7 @@ def name_by_module(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str
         graph.register_initializer(value)
     for node in graph.all_nodes():
         # A convolution that took in its BatchNorm keeps its own name, but what it gives is the BatchNorm's output.
-        scope = _scope(node)
+        scope = scope_of(node)
         node.name = unique(_within(node.metadata_props.get(_OWNER_KEY, scope), node.op_type))
         for value in node.outputs:
             if value not in ports and value.name != "":
@@ -88,7 +88,7 @@ def name_by_module(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str
     model.metadata_props.clear()
 
 
-def _scope(node: ir.Node) -> str:
+def scope_of(node: ir.Node) -> str:
     return unprefixed(module_in_scopes(node.metadata_props.get(SCOPES_KEY, "")))
 
 

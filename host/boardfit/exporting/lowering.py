@@ -10,9 +10,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from boardfit.exporting.cleanup import constant, swap
-from boardfit.exporting.preparation import unprefixed
-from boardfit.graphs.names import SCOPES_KEY, module_in_scopes
+from boardfit.exporting.cleanup import constant, scope_of, swap
+from boardfit.graphs.names import spoken
 from boardfit_core.errors import InputError
 
 
@@ -55,9 +54,8 @@ def _fit_schema(node: ir.Node, native: int, opset: int) -> None:
 
 
 def _too_new(node: ir.Node, opset: int, cause: str) -> InputError:
-    module = unprefixed(module_in_scopes(node.metadata_props.get(SCOPES_KEY, ""))) or "the model's own forward"
     return InputError(
-        f"{node.op_type}, in {module}, cannot be written at opset {opset}.",
+        f"{node.op_type}, in {spoken(scope_of(node))}, cannot be written at opset {opset}.",
         cause=cause,
         remedy="Raise `export.opset` or update the device's runtime, or name another module under `export.replace`.",
     )

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from boardfit.models.batches import tensors_in
+from boardfit.models.user_code import blamed_on, resolve
 from boardfit.spec.export import ExportSettings
 from boardfit_core.errors import InputError
 
@@ -36,22 +37,22 @@ def unprefixed(name: str) -> str:
 def as_inputs(example: Any) -> tuple[Tensor, ...]:
     parts = example if isinstance(example, tuple | list) else (example,)
     try:
-        tensors = [part.detach().cpu() if isinstance(part, Tensor) else torch.tensor(part) for part in parts]
+        tensors = [part if isinstance(part, Tensor) else torch.tensor(part) for part in parts]
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(
             "The example is not a tensor or a tuple of tensors.",
             remedy="Give the model's inputs in order, each with the batch on its first axis.",
         ) from error
     # The tracer takes one tensor given twice for one input, and bakes a view's strides into the graph.
-    return tuple(tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors)
+    return tuple(_plain(tensor, copy=True) for tensor in tensors)
 
 
 def prepare(model: nn.Module, settings: ExportSettings, *, replace: bool = True) -> TensorsOnly:
     twin = _twin(model, share=not (replace and settings.replace))
     if replace:
         for pattern, reference in settings.replace.items():
-            _replace(twin, pattern, _function(reference))
-    return TensorsOnly(twin, _function(settings.forward) if settings.forward else None).eval()
+            _replace(twin, pattern, resolve(reference))
+    return TensorsOnly(twin, resolve(settings.forward) if settings.forward else None).eval()
 
 
 def output_names(outputs: Any) -> list[str]:
@@ -74,18 +75,23 @@ def output_names(outputs: Any) -> list[str]:
     return names if len(set(names)) == count else [f"output_{index}" for index in range(count)]
 
 
+def _plain(tensor: Tensor, *, copy: bool) -> Tensor:
+    """On the CPU, densely laid out, and in FP32 if it is a float: narrower precisions are made from the FP32 file."""
+    kind = torch.float32 if tensor.is_floating_point() else tensor.dtype
+    return tensor.detach().to("cpu", kind, copy=copy).contiguous()
+
+
 def _twin(model: nn.Module, *, share: bool) -> nn.Module:
     """A copy to export from. With `share`, its parameters use the original's memory where that is on the CPU."""
     while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(model, "_orig_mod"):
         model = model.get_submodule("_orig_mod" if hasattr(model, "_orig_mod") else "module")
     memo: dict[int, Any] = {
-        id(weight): nn.Parameter(weight.detach().to("cpu", copy=not share).contiguous(), requires_grad=False)
-        for weight in model.parameters()
+        id(weight): nn.Parameter(_plain(weight, copy=not share), requires_grad=False) for weight in model.parameters()
     }
     for module in model.modules():
         for value in (*module.buffers(recurse=False), *vars(module).values()):
             if isinstance(value, Tensor):
-                memo.setdefault(id(value), value.detach().to("cpu", copy=True))
+                memo.setdefault(id(value), _plain(value, copy=True))
     try:
         return copy.deepcopy(model, memo)
     except (TypeError, RuntimeError) as error:
@@ -102,12 +108,8 @@ def _replace(model: nn.Module, pattern: str, make: Callable[..., Any]) -> None:
         if any(name.startswith(f"{parent}.") for parent in replaced):
             continue
         if fnmatchcase(name, pattern) or type(module).__name__ == pattern:
-            try:
+            with blamed_on(f"Replacing {name} for export"):
                 replacement = make(module)
-            except Exception as error:
-                raise InputError(
-                    f"The function under `export.replace` failed on {name}.", cause=f"{type(error).__name__}: {error}"
-                ) from error
             if not isinstance(replacement, nn.Module):
                 raise InputError(
                     f"The function under `export.replace` returned {type(replacement).__name__} for {name}.",
@@ -122,7 +124,3 @@ def _replace(model: nn.Module, pattern: str, make: Callable[..., Any]) -> None:
             cause=f"The model's classes are {', '.join(classes)}.",
             remedy="Give one of those, a module's name, or a pattern such as `head.*.act`.",
         )
-
-
-def _function(reference: str) -> Callable[..., Any]:
-    raise NotImplementedError

@@ -11,6 +11,8 @@ import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
+from boardfit.exporting.failures import explain, fixed_batch
+
 NATIVE_OPSET = 18
 """The opset that torch's translations are written in."""
 
@@ -39,16 +41,21 @@ def trace(model: nn.Module, example: tuple[Tensor, ...], opset: int, *, dynamic_
         shapes = (tuple({0: "batch"} if is_batched else None for is_batched in batched),)
         # The tracer fixes any axis whose size is 1.
         example = with_batch(example, max(len(example[0]), 2))
-    program = torch.onnx.export(
-        model,
-        example,
-        dynamo=True,
-        opset_version=max(opset, NATIVE_OPSET),
-        dynamic_shapes=shapes,
-        optimize=False,
-        verbose=False,
-    )
+    try:
+        program = torch.onnx.export(
+            model,
+            example,
+            dynamo=True,
+            opset_version=max(opset, NATIVE_OPSET),
+            dynamic_shapes=shapes,
+            optimize=False,
+            verbose=False,
+        )
+    except Exception as error:
+        raise explain(error, model, dynamic_batch=dynamic_batch) from error
     assert program is not None
+    if dynamic_batch and not any(value.shape and value.shape.is_dynamic() for value in program.model.graph.inputs):
+        raise fixed_batch()
     return program.model
 
 

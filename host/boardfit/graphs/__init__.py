@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from boardfit.graphs.agreement import Difference as Difference
     from boardfit.graphs.agreement import compare_outputs as compare_outputs
     from boardfit.graphs.batching import in_batches_of as in_batches_of
+    from boardfit.graphs.comparison import layer_errors as layer_errors
+    from boardfit.graphs.divergence import Divergence as Divergence
+    from boardfit.graphs.divergence import LayerError as LayerError
     from boardfit.graphs.files import load_model as load_model
     from boardfit.graphs.files import save_model as save_model
     from boardfit.graphs.files import side_files as side_files
@@ -26,6 +29,9 @@ _HOMES = {
     "Difference": "agreement",
     "compare_outputs": "agreement",
     "in_batches_of": "batching",
+    "layer_errors": "comparison",
+    "Divergence": "divergence",
+    "LayerError": "divergence",
     "load_model": "files",
     "save_model": "files",
     "side_files": "files",

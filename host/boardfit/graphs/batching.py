@@ -12,7 +12,7 @@ from boardfit_core.errors import InputError
 def in_batches_of(size: int | None, runner: Runner) -> Runner:
     """`runner`, fed `size` samples at a time, with its outputs joined again. `None` leaves batches as they are.
 
-    A short piece is filled up with copies of its last sample. `runner` may read ahead of what it has yielded.
+    `runner` may read ahead of what it has yielded.
     """
     if size is None:
         return runner
@@ -22,24 +22,33 @@ def in_batches_of(size: int | None, runner: Runner) -> Runner:
 
         def pieces() -> Iterator[Arrays]:
             for batch in batches:
-                count = len(batch[0]) if batch and batch[0].ndim else size
-                counts.append(count)
-                if count in (0, size):
-                    yield batch
-                    continue
-                for start in range(0, count, size):
-                    rows = np.minimum(np.arange(start, start + size), count - 1)
-                    yield tuple(array[rows] if array.shape[:1] == (count,) else array for array in batch)
+                counts.append(_count(batch) or size)
+                yield from pieces_of(size, batch)
 
         gathered: list[Arrays] = []
         for outputs in runner(pieces()):
             gathered.append(outputs)
             if len(gathered) * size >= counts[0]:
                 count = counts.popleft()
-                yield outputs if count in (0, size) else _joined(gathered, size, count)
+                yield outputs if count == size else _joined(gathered, size, count)
                 gathered = []
 
     return run
+
+
+def pieces_of(size: int, batch: Arrays) -> Iterator[Arrays]:
+    """`batch`, `size` samples at a time. A short piece is filled up with copies of its last sample."""
+    count = _count(batch)
+    if count in (0, size):
+        yield batch
+        return
+    for start in range(0, count, size):
+        rows = np.minimum(np.arange(start, start + size), count - 1)
+        yield tuple(array[rows] if array.shape[:1] == (count,) else array for array in batch)
+
+
+def _count(batch: Arrays) -> int:
+    return len(batch[0]) if batch and batch[0].ndim else 0
 
 
 def _joined(pieces: list[Arrays], size: int, count: int) -> Arrays:

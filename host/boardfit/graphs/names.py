@@ -38,3 +38,7 @@ def module_of(node: "onnx.NodeProto") -> str:
         if entry.key == SCOPES_KEY:
             return module_in_scopes(entry.value)
     return module_in(node.name)
+
+
+def spoken(module: str) -> str:
+    return module or "the model's own forward"

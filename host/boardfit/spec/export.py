@@ -2,22 +2,16 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, ValidationInfo
+from pydantic import AfterValidator, Field
 
-from boardfit.spec.settings import Settings, anchored
+from boardfit.spec.model import anchored_code
+from boardfit.spec.settings import Settings
 
 LOWEST_OPSET = 13
 """The first with per-channel QuantizeLinear."""
 
 
-def _function(reference: str, info: ValidationInfo) -> str:
-    file, _, name = reference.rpartition(":")
-    if not file.endswith(".py") or not name.isidentifier():
-        raise ValueError(f"{reference!r} does not name a function. Write it as FILE.py:NAME.")
-    return f"{anchored(file, info)}:{name}"
-
-
-Function = Annotated[str, AfterValidator(_function)]
+Function = Annotated[str, AfterValidator(anchored_code)]
 
 
 class ExportSettings(Settings):
@@ -26,7 +20,7 @@ class ExportSettings(Settings):
     dynamic_batch: bool = False
     tolerance: float = Field(1e-3, gt=0, le=1e-2)
     """How far any element of the file's outputs may be from PyTorch's, as a share of its size."""
-    replace: dict[str, Function] = {}
+    replace: dict[str, Function] = Field(default_factory=dict)
     """For modules whose name or class matches the key, a function from the module to one that exports."""
     forward: Function | None = None
     """A function `(model, *inputs)` that returns tensors, exported in place of the model's own forward."""
