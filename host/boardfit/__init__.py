@@ -9,12 +9,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from boardfit.exporting import diff as diff
     from boardfit.exporting import export_onnx as export_onnx
+    from boardfit.models import CustomTask as CustomTask
+    from boardfit.models import Detector as Detector
     from boardfit_core.errors import BoardfitError as BoardfitError
     from boardfit_core.errors import BudgetError as BudgetError
     from boardfit_core.errors import DeviceError as DeviceError
     from boardfit_core.errors import InputError as InputError
 
 _HOMES = {
+    "CustomTask": "boardfit.models",
+    "Detector": "boardfit.models",
     "diff": "boardfit.exporting",
     "export_onnx": "boardfit.exporting",
     "BoardfitError": "boardfit_core.errors",

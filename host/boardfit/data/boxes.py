@@ -7,6 +7,9 @@ import numpy as np
 
 from boardfit.data.pixels import Picture, Placement
 
+Row = tuple[float, float, float, float, int, bool]
+"""An object's corners, its class, and whether it is a crowd."""
+
 UNIT_FRAME = (1.0, 1.0)
 _ASPECT_TOLERANCE = 0.02
 # For each EXIF orientation that swaps the axes: whether x and y then run backwards.
@@ -39,10 +42,11 @@ class Boxes:
         return replace(self, corners=placement.to_input(corners), frame=None, placement=placement).with_area()
 
 
-def boxes_from(rows: list[tuple[float, float, float, float, int, bool]], frame: tuple[float, float] | None) -> Boxes:
-    """Each row holds an object's corners, its class, and whether it is a crowd."""
+def boxes_from(rows: list[Row], frame: tuple[float, float] = (0, 0)) -> Boxes:
     table = np.array(rows, np.float64).reshape(-1, 6)
-    return Boxes(table[:, :4], table[:, 4].astype(np.int64), table[:, 5].astype(bool), frame)
+    return Boxes(
+        table[:, :4], table[:, 4].astype(np.int64), table[:, 5].astype(bool), frame if min(frame) > 0 else None
+    )
 
 
 def _upright(corners: np.ndarray, frame: tuple[float, float] | None, picture: Picture) -> np.ndarray:

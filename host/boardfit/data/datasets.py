@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from boardfit.spec.arrays import Arrays
+from boardfit.spec.data import Preprocess
 
 T = TypeVar("T")
 
@@ -64,8 +65,11 @@ class Dataset(ABC):
     def subset(self, indices: Sequence[int]) -> Self: ...
 
     @abstractmethod
-    def relabelled(self, targets: Sequence[Any] | None) -> Self:
-        """The same samples with one new target each, as `take` would give it, or with none."""
+    def relabelled(self, targets: Sequence[Any]) -> Self:
+        """The same samples with one new target each, in the form that `take` gives."""
+
+    @abstractmethod
+    def with_preprocess(self, preprocess: Preprocess) -> Self: ...
 
     @abstractmethod
     def endless(self, size: int, seed: int, *, balance: bool = False) -> Iterator[Batch]:

@@ -80,8 +80,8 @@ class ImageSet(Dataset):
         targets = None if self.targets is None else [self.targets[index] for index in indices]
         return replace(self, rows=[self.rows[index] for index in indices], targets=targets)
 
-    def relabelled(self, targets: Sequence[Any] | None) -> Self:
-        if targets and isinstance(targets[0], Boxes):
+    def relabelled(self, targets: Sequence[Any]) -> Self:
+        if isinstance(targets[0], Boxes):
             pictures = (self._pictures([index])[0] for index in range(len(self)))
             targets = [self._unplaced(boxes, picture) for boxes, picture in zip(targets, pictures, strict=True)]
         return replace(self, targets=targets)

@@ -1,5 +1,6 @@
 """What a reader of a data format gives, and the finding of files that all readers share."""
 
+import math
 import os
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -116,3 +117,35 @@ def some(names: Sequence[object], most: int = 6) -> str:
     """A list for a message."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(str, names[:most])) + more
+
+
+def subfolder_named(folder: Path, *names: str) -> Path | None:
+    """The first of `names` that is a subfolder, in upper or lower case."""
+    found = {subfolder.name.lower(): subfolder for subfolder in subfolders(folder)}
+    return next((found[name.lower()] for name in names if name.lower() in found), None)
+
+
+def locate(names: Sequence[Path], folders: Sequence[Path], origin: Path) -> list[Path]:
+    """The images that the label file `origin` names, from the first of `folders` that holds the first of them.
+
+    Names that were written on another machine are tried without their folders.
+    """
+    choices = [names, [Path(name.name) for name in names]]
+    for choice in choices[: 1 + (len(set(choices[1])) == len(names))]:
+        for folder in folders:
+            if not choice or (folder / choice[0]).is_file():
+                return [Path(os.path.normpath(folder / name)) for name in choice]
+    raise InputError(
+        f"{origin} lists the image {names[0]}, which was not found.",
+        cause=f"It was looked for in {some([folder for folder in folders if folder.is_dir()] or folders, 4)}.",
+        remedy="Give the folder of the images as `data.images`.",
+    )
+
+
+def number(text: str) -> float:
+    try:
+        if math.isfinite(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise ValueError(f"`{text.strip():.40}` is not a number. Write decimals with a point.")

@@ -75,7 +75,7 @@ class PixelCache:
 
     @cached_property
     def _rows_kept(self) -> int:
-        """Makes room, by deleting the caches that were used longest ago, and says how many records there is room for."""
+        """How many records there is room for, once the caches that were written longest ago are deleted."""
         used = {file: file.stat() for file in self._file.parent.iterdir()}
         sizes = {file: status.st_blocks * 512 for file, status in used.items()}
         room = min(MAX_CACHE_BYTES, (shutil.disk_usage(self._file).free + sum(sizes.values())) // 2)

@@ -66,17 +66,18 @@ def load_picture(path: Path, preprocess: Preprocess) -> Picture:
         with Image.open(path) as image:
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
             ImageOps.exif_transpose(image, in_place=True)
-            upright = _eight_bit(image).convert("RGB" if preprocess.channels == 3 else "L")
+            return as_picture(image, preprocess, orientation if orientation in range(1, 9) else 1)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(
             f"{path} could not be read as an image.",
             cause=getattr(error, "strerror", None) or str(error).replace(f" {str(path)!r}", ""),
             remedy="Replace or remove that file, then run the same command again.",
         ) from error
-    pixels = np.atleast_3d(_fit(upright, preprocess))
-    if preprocess.colour == "bgr":
-        pixels = pixels[..., ::-1]
-    return Picture(pixels, upright.size, orientation if orientation in range(1, 9) else 1)
+
+
+def as_picture(image: Image.Image, preprocess: Preprocess, orientation: int = 1) -> Picture:
+    pixels = np.atleast_3d(_fit(_eight_bit(image).convert("RGB" if preprocess.channels == 3 else "L"), preprocess))
+    return Picture(pixels[..., ::-1] if preprocess.colour == "bgr" else pixels, image.size, orientation)
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

@@ -116,6 +116,8 @@ def _with_classes(listing: Listing, names: tuple[str, ...], role: str) -> Listin
     labels: Sequence[Any] = listing.labels
     used = np.unique(np.concatenate([boxes.labels for boxes in labels]) if _has_boxes(listing) else labels)
     position = {name: index for index, name in enumerate(names)}
+    if listing.ids and all(name.isdecimal() and name not in position for name in listing.classes):
+        position = {str(index): index for index in range(len(names))}
     if unknown := [listing.classes[label] for label in used if listing.classes[label] not in position]:
         raise InputError(
             f"`data.{role}` has classes that the model does not: {some(unknown)}.",

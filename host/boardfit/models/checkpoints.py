@@ -108,15 +108,16 @@ def load_state(model: nn.Module, state: State, origin: Path) -> None:
     """Every tensor of `model` comes from `state`, and `state` has none left over under the model's prefix."""
     wanted = model.state_dict()
     state = _unprefixed(state, wanted, origin)
-    # FrozenBatchNorm has no batch counter, and evaluation never reads one.
-    missing = [name for name in wanted if name not in state and not name.endswith("num_batches_tracked")]
-    extra = [name for name in state if name not in wanted and not name.endswith("num_batches_tracked")]
-    misshapen = [
-        f"{name} ({list(state[name].shape)} in the file, {list(tensor.shape)} in the model)"
+    misshapen = {
+        name: f"{name} ({list(state[name].shape)} in the file, {list(tensor.shape)} in the model)"
         for name, tensor in wanted.items()
         if name in state and state[name].shape != tensor.shape
-    ]
-    problems = {"Missing from the file": missing, "Not in the model": extra, "Of another shape": misshapen}
+    }
+    # Not strict here, so that modules can rename the keys of their older versions. What is left is refused below.
+    left = model.load_state_dict(state | {name: wanted[name] for name in misshapen}, strict=False)
+    # FrozenBatchNorm has no batch counter, and evaluation never reads one.
+    missing, extra = ([name for name in names if not name.endswith("num_batches_tracked")] for names in left)
+    problems = {"Missing from the file": missing, "Not in the model": extra, "Of another shape": [*misshapen.values()]}
     if any(problems.values()):
         raise InputError(
             f"The weights in {origin} do not fit the model.",
@@ -127,7 +128,6 @@ def load_state(model: nn.Module, state: State, origin: Path) -> None:
         raise InputError(
             f"{origin} holds NaN in {some(broken, 3)}.", remedy="Use a checkpoint from before it diverged."
         )
-    model.load_state_dict({name: state.get(name, tensor) for name, tensor in wanted.items()})
 
 
 def _unprefixed(state: State, wanted: State, origin: Path) -> State:

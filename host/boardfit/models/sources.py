@@ -4,14 +4,17 @@ import copy
 import difflib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
 from boardfit.models.checkpoints import State, load_state, read_state
+from boardfit.models.detectors import Detector, as_detector
+from boardfit.models.detectors.yolo import read_yolo
 from boardfit.models.user_code import blamed_on, resolve
-from boardfit.spec.model import ModelSpec, described
+from boardfit.spec.model import ModelSpec, described, names_a_file
 from boardfit_core.errors import InputError
 
 IMAGENET_CLASSES = 1000
@@ -28,23 +31,39 @@ class Network:
     input: tuple[int, int, int] | None = None
     preprocessing: dict[str, Any] = field(default_factory=dict)
     classes: tuple[str, ...] | None = None
+    pretrained: bool = False
+    """Whether the weights are the library's published ones."""
+
+    @property
+    def is_detector(self) -> bool:
+        return isinstance(self.module, Detector)
 
 
-def build_network(spec: ModelSpec, *, weights: bool = True, classes: Sequence[str] = ()) -> Network:
-    """`classes` are the data's. They cut a pretrained ImageNet classifier to the ones that it is asked about."""
+def build_network(spec: ModelSpec, *, weights: bool = True) -> Network:
+    """A copy of the user's network, in float32 and evaluation mode, on the CPU."""
+    library, _, name = spec.source.partition(":") if isinstance(spec.source, str) else ("", "", "")
+    if isinstance(spec.source, str) and names_a_file(spec.source):
+        library = ""
     state = None
     if weights and spec.weights:
+        if isinstance(spec.source, str) and library not in _LIBRARIES:
+            resolve(spec.source)  # A pickled model finds its classes once their file is imported.
         state = read_state(spec.weights, key=spec.weights_key, trust_pickle=spec.trust_pickle)
-    library, _, name = spec.source.partition(":") if isinstance(spec.source, str) else ("", "", "")
     with blamed_on(f"Building {described(spec.source)}", "Check `model.source` and `model.arguments`."):
-        if library in _LIBRARIES:
-            network = _LIBRARIES[library](name, spec, state, weights and state is None)
-        else:
-            network = _own(spec)
+        network = (
+            _LIBRARIES[library](name, spec, state, weights and state is None) if library in _LIBRARIES else _own(spec)
+        )
     if state is not None and spec.weights:
         load_state(network.module, state, spec.weights)
-    elif weights and library in _LIBRARIES and classes:
-        network = _cut_to_wordnet_ids(network, classes)
+    if detector := as_detector(network.module):
+        network = replace(
+            network,
+            module=detector,
+            input=detector.input,
+            preprocessing=detector.preprocessing,
+            classes=detector.classes,
+        )
+    network.module.float().cpu().eval().requires_grad_()
     return network
 
 
@@ -88,7 +107,7 @@ def _timm(name: str, spec: ModelSpec, state: State | None, pretrained: bool) -> 
             remedy="Give your trained checkpoint as `model.weights`.",
         )
     module = _downloading(f"timm:{name}", lambda: build(pretrained=True)) if pretrained else build()
-    return Network(module, arguments, **_timm_configuration(module))
+    return Network(module, arguments, pretrained=pretrained, **_timm_configuration(module))
 
 
 def _timm_configuration(module: nn.Module) -> dict[str, Any]:
@@ -123,7 +142,11 @@ def _torchvision(name: str, spec: ModelSpec, state: State | None, pretrained: bo
             arguments |= _class_count(sketches[1], state, sketches[0])
         module = models.get_model(name, **fixed, **arguments)
     side = getattr(published.transforms(), "crop_size", [None])[0]
-    return Network(module, arguments, (3, side, side) if side else None)
+    return Network(module, arguments, (3, side, side) if side else None, pretrained=pretrained)
+
+
+def _ultralytics(name: str, spec: ModelSpec, state: State | None, pretrained: bool) -> Network:
+    return Network(read_yolo(Path(name), trust_pickle=spec.trust_pickle))
 
 
 def _class_count(sketch: nn.Module, state: State, with_one_class: nn.Module | None = None) -> dict[str, Any]:
@@ -141,8 +164,10 @@ def _class_count(sketch: nn.Module, state: State, with_one_class: nn.Module | No
     return {}
 
 
-def _cut_to_wordnet_ids(network: Network, classes: Sequence[str]) -> Network:
+def cut_to_wordnet_ids(network: Network, classes: Sequence[str]) -> Network:
     """Folders named as ImageNet names its classes, such as n01440764, say which outputs they are."""
+    if not network.pretrained or not classes:
+        return network
     from timm.data import ImageNetInfo
 
     rows = {name: row for row, name in enumerate(ImageNetInfo().label_names())}
@@ -172,4 +197,4 @@ def _unknown(library: str, name: str, known: list[str]) -> InputError:
     )
 
 
-_LIBRARIES = {"timm": _timm, "torchvision": _torchvision}
+_LIBRARIES = {"timm": _timm, "torchvision": _torchvision, "ultralytics": _ultralytics}

@@ -13,6 +13,8 @@ from boardfit.scoring.classification import ClassificationScorer
 from boardfit.scoring.scores import Scorer
 from boardfit.spec.arrays import Arrays
 
+_LEAST_PROBABILITY = 1e-6
+
 
 class Task(ABC):
     name: str
@@ -73,12 +75,14 @@ class Classification(Task):
 
     name = "classification"
 
-    def __init__(self, metric: str = "top1") -> None:
-        self.scorer = ClassificationScorer(metric)
+    def __init__(self, metric: str = "top1", *, probabilities: bool = False) -> None:
+        """With `probabilities`, the model ends in a softmax or a sigmoid."""
+        self.probabilities = probabilities
+        self.scorer = self._classifier = ClassificationScorer(metric, threshold=0.5 if probabilities else 0.0)
         self.balances_classes = metric == "balanced_accuracy"
 
     def step(self, model: nn.Module, batch: TorchBatch) -> tuple[Tensor, Tensor | None]:
-        logits = _logits(model(*batch.inputs))
+        logits = self._logits(model(*batch.inputs))
         if batch.targets is None:
             return logits, None
         if logits.shape[1] == 1:
@@ -86,12 +90,17 @@ class Classification(Task):
         return logits, F.cross_entropy(logits, batch.targets)
 
     def distillation_loss(self, student_outputs: Any, teacher_outputs: Any, temperature: float) -> Tensor:
-        return softened_divergence(_logits(student_outputs), _logits(teacher_outputs), temperature).mean()
+        return softened_divergence(self._logits(student_outputs), self._logits(teacher_outputs), temperature).mean()
 
     def pseudo_labels(self, outputs: Arrays) -> list[Any]:
-        return list(ClassificationScorer.predict(outputs))
+        return list(self._classifier.predict(outputs))
 
+    def manifest(self) -> dict[str, Any]:
+        return {"scores": "probabilities" if self.probabilities else "logits"}
 
-def _logits(outputs: Any) -> Tensor:
-    logits = tensors_in(outputs)[0]
-    return logits.reshape(len(logits), -1).float()
+    def _logits(self, outputs: Any) -> Tensor:
+        first = tensors_in(outputs)[0]
+        first = first.reshape(len(first), -1).float()
+        if not self.probabilities:
+            return first
+        return first.logit(_LEAST_PROBABILITY) if first.shape[1] == 1 else (first + _LEAST_PROBABILITY**2).log()

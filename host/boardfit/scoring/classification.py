@@ -14,16 +14,17 @@ _NO_CLASS = -1
 
 
 class ClassificationScorer(Scorer):
-    def __init__(self, metric: str = "top1") -> None:
+    def __init__(self, metric: str = "top1", *, threshold: float = 0.0) -> None:
+        """A model with one output means the second of two classes where that is over `threshold`."""
         if metric not in METRICS:
             raise InputError(f"`{metric}` is not a metric of classification.", remedy=f"Use {' or '.join(METRICS)}.")
         self.metric = metric
+        self.threshold = threshold
 
-    @staticmethod
-    def predict(outputs: Arrays) -> np.ndarray:
+    def predict(self, outputs: Arrays) -> np.ndarray:
         """The class of each sample. Outputs that are not numbers match no class."""
         logits = outputs[0].reshape(len(outputs[0]), -1)
-        classes = (logits[:, 0] > 0).astype(np.int64) if logits.shape[1] == 1 else logits.argmax(1)
+        classes = (logits[:, 0] > self.threshold).astype(np.int64) if logits.shape[1] == 1 else logits.argmax(1)
         return np.where(np.isnan(logits).any(1), _NO_CLASS, classes)
 
     def judge(self, results: Iterator[tuple[Arrays, Any]], classes: tuple[str, ...]) -> Score:

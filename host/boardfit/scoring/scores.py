@@ -27,7 +27,7 @@ class Score(BaseModel):
     higher_is_better: bool = True
     samples: int
     per_class: dict[str, float] = Field(default_factory=dict)
-    """The recall of each class that the samples hold."""
+    """For each class that the samples hold, its recall; in detection, its average precision."""
 
     class_samples: dict[str, int] = Field(default_factory=dict)
     others: dict[str, float] = Field(default_factory=dict)
@@ -104,7 +104,9 @@ class Scorer(ABC):
         """Score batches of outputs, each with its targets."""
 
 
-def outputs_and_targets(runner: Runner, dataset: Dataset, limit: int | None = None) -> Iterator[tuple[Arrays, Any]]:
+def outputs_and_targets(
+    runner: Runner, dataset: Dataset, limit: int | None = None, title: str = "Scoring"
+) -> Iterator[tuple[Arrays, Any]]:
     values = sum(array.size for array in dataset.take([0]).inputs)
     batches = dataset.batches(min(_MAX_BATCH, max(1, _VALUES_PER_BATCH // values)), limit=limit)
     waiting: deque[Any] = deque()
@@ -114,7 +116,7 @@ def outputs_and_targets(runner: Runner, dataset: Dataset, limit: int | None = No
             waiting.append(batch.targets)
             yield batch.inputs
 
-    with progress("Scoring", len(batches)) as report:
+    with progress(title, len(batches)) as report:
         for done, outputs in enumerate(runner(inputs()), 1):
             yield outputs, waiting.popleft()
             report(done)

@@ -4,11 +4,11 @@ from functools import partial
 from pathlib import Path
 from types import ModuleType
 
-from boardfit.data.formats import folders
+from boardfit.data.formats import coco, folders, tables, voc, yolo
 from boardfit.data.listings import Listing, Parts, named_parts
 from boardfit_core.errors import InputError
 
-_READERS: tuple[ModuleType, ...] = ()
+_READERS: tuple[ModuleType, ...] = (tables, yolo, voc, coco)
 
 
 def read_parts(path: Path, images: Path | None = None) -> Parts:
