@@ -7,20 +7,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from boardfit.devices import measure as measure
     from boardfit.exporting import diff as diff
     from boardfit.exporting import export_onnx as export_onnx
     from boardfit.models import CustomTask as CustomTask
     from boardfit.models import Detector as Detector
+    from boardfit.search import optimize as optimize
+    from boardfit.spec.events import listening as listening
+    from boardfit.spec.job import Job as Job
+    from boardfit.training.stages import distill as distill
+    from boardfit.training.stages import finetune as finetune
+    from boardfit.training.stages import sparsify as sparsify
     from boardfit_core.errors import BoardfitError as BoardfitError
     from boardfit_core.errors import BudgetError as BudgetError
     from boardfit_core.errors import DeviceError as DeviceError
     from boardfit_core.errors import InputError as InputError
 
 _HOMES = {
+    "measure": "boardfit.devices",
     "CustomTask": "boardfit.models",
     "Detector": "boardfit.models",
     "diff": "boardfit.exporting",
     "export_onnx": "boardfit.exporting",
+    "optimize": "boardfit.search",
+    "listening": "boardfit.spec.events",
+    "Job": "boardfit.spec.job",
+    "distill": "boardfit.training.stages",
+    "finetune": "boardfit.training.stages",
+    "sparsify": "boardfit.training.stages",
     "BoardfitError": "boardfit_core.errors",
     "BudgetError": "boardfit_core.errors",
     "DeviceError": "boardfit_core.errors",

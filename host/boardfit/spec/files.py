@@ -3,6 +3,7 @@
 import hashlib
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,6 +37,12 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def copy(source: Path, dest: Path) -> Path:
+    with atomic(dest) as scratch:
+        shutil.copyfile(source, scratch)
+    return dest
 
 
 def sha256(path: Path) -> str:

@@ -1,0 +1,75 @@
+"""The job file: one model, its data, a device and the budgets."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from boardfit.spec.budget import Budget
+from boardfit.spec.data import DataSpec
+from boardfit.spec.export import ExportSettings
+from boardfit.spec.model import MAX_SIDE, ModelSpec, TaskName
+from boardfit.spec.profile import Profile
+from boardfit.spec.pruning import PruningSettings
+from boardfit.spec.quantization import QuantizationSettings
+from boardfit.spec.settings import Settings, anchored
+from boardfit.spec.training import DistillationSettings, SparsitySettings, TrainingSettings
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class SearchSettings(Settings):
+    input_sizes: tuple[Annotated[int, Field(ge=16, le=MAX_SIDE)], ...] = Field((), max_length=8)
+    ratio: Share | None = None
+    """Remove this share of the prunable channels, in place of searching for one."""
+    step: Annotated[Share, Field(ge=0.01)] | None = None
+    """Remove this share again and again, with a gentle fine-tuning each time."""
+    seed: int = Field(0, ge=0, lt=2**31)
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if sum((bool(self.input_sizes), self.ratio is not None, self.step is not None)) > 1:
+            raise ValueError("`input_sizes`, `ratio` and `step` are different ways to search. Keep one.")
+        return self
+
+
+class Job(Settings):
+    model: ModelSpec
+    task: TaskName = None
+    metric: str | None = None
+    data: DataSpec
+    device: str | Profile | None = None
+    budget: Budget
+    student: ModelSpec | None = None
+    """Another architecture, to be distilled from the model and pruned in its place."""
+    search: SearchSettings = SearchSettings()
+    pruning: PruningSettings = PruningSettings()
+    sparsity: SparsitySettings | None = None
+    training: TrainingSettings = TrainingSettings()
+    distillation: DistillationSettings = DistillationSettings()
+    quantization: QuantizationSettings = QuantizationSettings()
+    export: ExportSettings = ExportSettings()
+
+    @field_validator("device", mode="plain")
+    @classmethod
+    def _find_profile(cls, value: Any, info: ValidationInfo) -> Any:
+        """A profile beside the job file comes before a shipped one of that name."""
+        if value is None or isinstance(value, Profile):
+            return value
+        if not isinstance(value, str | Path):
+            raise ValueError("give the name of a shipped profile, such as cpu, or the path of your own.")
+        beside = anchored(value, info)
+        return str(beside if beside.is_file() or len(Path(value).parts) > 1 else value)
+
+    @model_validator(mode="after")
+    def _has_an_aim(self) -> Self:
+        if not self.budget.limits_device and not self.budget.model_fields_set & {"accuracy_drop", "class_recall_drop"}:
+            raise ValueError("`budget` sets no limit. Add latency_ms, fps, speedup, size_mb, memory_mb or accuracy_drop.")
+        return self
+
+    @property
+    def ranking(self) -> PruningSettings:
+        """Sparsity training is there to rank by gamma, unless the job says otherwise."""
+        if self.sparsity and "criterion" not in self.pruning.model_fields_set:
+            return self.pruning.model_copy(update={"criterion": "gamma"})
+        return self.pruning
