@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from boardfit.exporting import export_onnx as export_onnx
     from boardfit.models import CustomTask as CustomTask
     from boardfit.models import Detector as Detector
+    from boardfit.models.snapshots import load_snapshot as load_snapshot
+    from boardfit.models.snapshots import save_snapshot as save_snapshot
+    from boardfit.pruning import prune as prune
     from boardfit.search import optimize as optimize
     from boardfit.spec.events import listening as listening
     from boardfit.spec.job import Job as Job
@@ -24,6 +27,9 @@ if TYPE_CHECKING:
     from boardfit_core.errors import InputError as InputError
 
 _HOMES = {
+    "load_snapshot": "boardfit.models.snapshots",
+    "prune": "boardfit.pruning",
+    "save_snapshot": "boardfit.models.snapshots",
     "measure": "boardfit.devices",
     "CustomTask": "boardfit.models",
     "Detector": "boardfit.models",

@@ -21,18 +21,17 @@ class PruningSettings(Settings):
 class Resize(Settings):
     """A width written into a module's `forward`, and what it has become.
 
-    It applies to the `nth` call of this kind, in that `forward`, on a tensor of `rank` axes and `width` along `axis`.
+    It applies to the `nth` call of this kind, in that `forward`, that asks for `written` of a tensor with `rank` axes.
     """
 
     kind: Literal["reshape", "split", "slice"]
     rank: int
     axis: int
-    width: int
+    written: tuple[int, ...]
+    """A reshape's size along `axis`, a split's sections, or a slice's start and stop."""
     nth: int
-    position: int
-    """The axis of the result that `sizes` is about."""
     sizes: tuple[int, ...]
-    """A reshape's one new size, a split's sections, or a slice's start and stop."""
+    """What takes the place of `written`."""
 
 
 class PruningPlan(Settings):

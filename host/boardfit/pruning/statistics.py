@@ -1,0 +1,169 @@
+"""One pass over the data, forward and back: how each layer's inputs vary, and how much the loss cares."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+from boardfit.models.batches import TorchBatch, tensors_in
+from boardfit.models.surgery import named_tensors, twin
+from boardfit.pruning.graph import ChannelGraph
+from boardfit.pruning.passes import LayerCall, LayerCalls, as_rows, fastest_pace, first_images, some_rows
+from boardfit.spec.events import progress
+from boardfit_core.errors import InputError
+
+Loss = Callable[[nn.Module, TorchBatch], Tensor | None]
+
+WIDEST_COVARIANCE = 4096
+TEMPERATURE = 4.0
+SHRINK = 0.01
+SHRINK_FEW = 0.5
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of one layer's input channels. For a very wide layer the matrices hold their diagonal alone."""
+
+    mean: Tensor
+    covariance: Tensor
+    """Damped, so that it can be inverted."""
+    sensitivity: Tensor | None
+    """The second moment of the loss's gradient through this layer, summed over an image. None if none came."""
+    coherence: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Statistics:
+    moments: dict[str, Moments]
+    """By the name of the layer's weight."""
+    block_losses: dict[str, float]
+
+
+class _Sums:
+    def __init__(self, images: int, random: torch.Generator) -> None:
+        self.images, self.random = images, random
+        self.rows = 0
+        self.shift: Tensor | None = None
+        self.total = self.squares = torch.zeros(())
+        self.gradients: Tensor | None = None
+        self.coherent = torch.zeros(())
+
+    def _sample(self, tensor: Tensor, axis: int, batch: int) -> tuple[Tensor, float]:
+        rows = as_rows(tensor, axis)
+        limit = max(8192, 12 * rows.shape[1]) * batch // self.images + 1
+        return rows[some_rows(len(rows), limit, self.random, rows.device)], max(1, len(rows) / limit)
+
+    def add_input(self, tensor: Tensor, axis: int, batch: int) -> None:
+        rows, _ = self._sample(tensor, axis, batch)
+        if len(rows):
+            # Sums about a value near the mean lose little to rounding.
+            self.shift = rows.mean(0) if self.shift is None else self.shift
+            rows = rows - self.shift
+            self.rows += len(rows)
+            self.total = self.total + rows.sum(0, dtype=torch.float32)
+            self.squares = self.squares + _squares(rows)
+
+    def add_gradient(self, axis: int, batch: int, x: Tensor, gradient: Tensor) -> None:
+        rows, weight = self._sample(gradient, axis, batch)
+        self.gradients = _squares(rows) * weight + (0 if self.gradients is None else self.gradients)
+        if len(x) == batch:
+            p = (as_rows(gradient, axis) * (as_rows(x, axis) - self.shift)).view(batch, -1, rows.shape[1])
+            self.coherent = self.coherent + p.sum(1).float().square().sum(0)
+
+    def moments(self, groups: int, images: int) -> Moments:
+        assert self.shift is not None
+        offset = self.total / self.rows
+        sensitivity = self.gradients / images if self.gradients is not None and self.gradients.any() else None
+        if self.squares.ndim == 1:
+            return Moments(self.shift + offset, (self.squares / self.rows - offset**2).clamp(min=0), sensitivity)
+        covariance = self.squares / self.rows - offset.outer(offset)
+        if groups > 1:
+            apart = torch.block_diag(*[covariance.new_ones(2 * [len(offset) // groups])] * groups)
+            covariance *= apart
+            sensitivity = None if sensitivity is None else sensitivity * apart
+        variance = covariance.diagonal().clamp_(min=0)
+        # With few rows to a column, chance makes channels look as if the others explained them.
+        shrink = SHRINK + SHRINK_FEW * len(offset) / (len(offset) + self.rows)
+        floor = 1e-4 * variance.mean() + 1e-20
+        covariance *= 1 - shrink
+        variance.div_(1 - shrink).add_(floor)
+        return Moments(self.shift + offset, covariance, sensitivity, self.coherent / images)
+
+
+def _squares(rows: Tensor) -> Tensor:
+    with torch.autocast(rows.device.type, enabled=False):
+        return rows.float().square().sum(0) if rows.shape[1] > WIDEST_COVARIANCE else (rows.T @ rows).float()
+
+
+def gather(
+    model: nn.Module, graph: ChannelGraph, batches: Iterable[TorchBatch], loss: Loss | None, images: int, *, back: bool
+) -> Statistics:
+    """Without `back` there is no backward pass, and so no sensitivity."""
+    model = twin(model)
+    random = torch.Generator().manual_seed(0)
+    keep = graph.keeping([group.units for group in graph.groups])
+    layers = {layer.weight: layer for layer in graph.layers if layer.mixes and not keep[layer.reads].all()}
+    sums = {name: _Sums(images, random) for name in layers}
+    block_losses = dict.fromkeys(graph.blocks if back else (), 0.0)
+    size = seen = 0
+
+    def watch(call: LayerCall) -> Tensor:
+        sums[call.weight].add_input(call.input, call.axis, size)
+        if not torch.is_grad_enabled():
+            return call.run(call.input)
+        own = call.input.view_as(call.input) if call.input.requires_grad else call.input.detach().requires_grad_()
+        own.register_hook(partial(sums[call.weight].add_gradient, call.axis, size, own.detach()))
+        return call.run(own)
+
+    def watch_block(name: str, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        def weigh(gradient: Tensor) -> None:
+            block_losses[name] += (change * gradient).float().square().sum().item() / 2
+
+        if output.requires_grad:
+            change = output.detach() - inputs[0].detach()
+            output.register_hook(weigh)
+
+    stream = first_images(batches, images)
+    first = next(stream)
+    pace = fastest_pace(model, first.inputs, graph.macs)
+    for name in block_losses:
+        model.get_submodule(name).register_forward_hook(partial(watch_block, name))
+    tensors = named_tensors(model)
+    with progress("Ranking channels", images) as report, torch.inference_mode(False), torch.set_grad_enabled(back):
+        for batch in map(pace.placed, chain([first], stream)):
+            size = len(batch)
+            with pace.casting(), LayerCalls({name: tensors[name] for name in layers}, watch):
+                labelled = loss(model, batch) if loss and back and batch.targets is not None else None
+                total = _probe(model(*batch.inputs), random) if labelled is None else labelled * size
+            if total.requires_grad:
+                total.backward()
+            seen += size
+            report(min(seen, images))
+    moments = {name: sums[name].moments(layer.groups, seen) for name, layer in layers.items() if sums[name].rows}
+    for name, found in moments.items():
+        if not all(tensor.isfinite().all() for tensor in (found.covariance, found.sensitivity) if tensor is not None):
+            raise InputError(
+                f"NaN or infinity reached `{layers[name].name}` while the channels were being ranked.",
+                remedy="Check the images, their normalization, and the model's weights.",
+            )
+    return Statistics(moments, {name: total / seen for name, total in block_losses.items() if total > 0})
+
+
+def _probe(outputs: object, random: torch.Generator) -> Tensor:
+    """A random function of the outputs, whose gradient's second moment is the curvature of a distillation loss.
+
+    That is the softened softmax's Fisher matrix for a lone row of logits, and of a relative squared error otherwise.
+    """
+    found = [tensor.float() for tensor in tensors_in(outputs) if tensor.is_floating_point() and tensor.numel()]
+    total = torch.zeros(())
+    for output in found:
+        signs = (torch.randint(0, 2, output.shape, generator=random) * 2 - 1).to(output)
+        if len(found) == 1 and output.ndim == 2 and output.shape[1] > 1:
+            scores = (output / TEMPERATURE).log_softmax(1)
+            total = total + (scores * (scores.detach() / 2).exp() * signs).sum() * TEMPERATURE
+        else:
+            total = total + (output * signs).sum() / (output.detach().square().sum() / len(output) + 1e-12).sqrt()
+    return total
