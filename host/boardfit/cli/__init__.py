@@ -5,6 +5,11 @@ import sys
 import typer
 
 from boardfit.cli.agent import agent
+from boardfit.cli.bench import bench
+from boardfit.cli.devices import devices
+from boardfit.cli.diff import diff
+from boardfit.cli.doctor import doctor
+from boardfit.cli.rknn import rknn
 from boardfit_core.errors import BoardfitError, BudgetError, DeviceError
 
 app = typer.Typer(
@@ -14,7 +19,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(bench)
+app.command()(diff)
+app.command()(devices)
+app.command()(doctor)
 app.add_typer(agent, name="agent")
+app.add_typer(rknn, name="rknn")
 
 
 def exit_code(error: BoardfitError) -> int:

@@ -1,21 +1,13 @@
 """The host's side of a runtime: which files it runs, and in which precisions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from boardfit.graphs import Port
 from boardfit.spec.arrays import Runner
 from boardfit.spec.fallback import Evidence
 from boardfit.spec.recipes import Precision, Recipe
-
-
-@dataclass(frozen=True)
-class InputSpec:
-    name: str
-    dtype: str
-    """A NumPy name, or `str`."""
-    shape: tuple[int | None, ...]
-    """None stands for a dynamic axis."""
 
 
 @dataclass(frozen=True)
@@ -24,12 +16,15 @@ class Package:
 
     path: Path
     """The file that runs."""
-    inputs: tuple[InputSpec, ...]
+    inputs: tuple[Port, ...]
     precision: Precision
     side_files: tuple[str, ...] = ()
     """Relative to the folder of `path`."""
     onnx: Path | None = None
     """The ONNX file that it is or was made from, where that is known."""
+    provider_options: dict[str, dict[str, str]] = field(default_factory=dict)
+    runtime_options: dict[str, str] = field(default_factory=dict)
+    """What this file needs of the runtime. The profile's own options win."""
 
 
 class Backend(Protocol):

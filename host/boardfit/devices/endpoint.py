@@ -1,4 +1,4 @@
-"""Where an agent listens, and the ways in which reaching or using it fails."""
+"""Where an agent listens, and how reaching it fails for good."""
 
 from dataclasses import dataclass, field
 
@@ -15,7 +15,3 @@ class Endpoint:
 
 class Refused(DeviceError):
     """Trying again would not help: a wrong token, login or host key."""
-
-
-class ModelFailed(DeviceError):
-    """The device is up, but this model failed on it."""

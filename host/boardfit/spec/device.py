@@ -24,11 +24,6 @@ class Hardware(Record):
     memory_bytes: int = 0
     gpu: str = ""
 
-    @property
-    def identity(self) -> dict[str, str]:
-        """What two units of one product have in common, and no software update changes."""
-        return {name: str(getattr(self, name)) for name in ("board", "architecture", "cpu", "cpu_count", "gpu")}
-
     def __str__(self) -> str:
         return ", ".join(filter(None, [self.board, self.cpu, f"{self.cpu_count} {self.architecture} cores", self.gpu]))
 

@@ -81,6 +81,9 @@ class Provider(Record):
     requested: str
     active: str
     """The provider that did most of the work."""
+    options: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """By provider, in order of preference. With `runtime_options`, what an application needs for these figures."""
+    runtime_options: dict[str, str] = Field(default_factory=dict)
 
 
 class Throughput(Record):

@@ -54,6 +54,8 @@ class Profile(Settings):
     inference_seconds: float = Field(120, gt=0, le=limits.MAX_SECONDS)
     memory_limit_mb: float | None = Field(None, gt=0, le=1e9)
     reconnect_seconds: float = Field(120, ge=0, le=3600)
+    stall_seconds: float = Field(30, ge=1.5, le=3600)
+    """A link with no heartbeat for this long counts as dropped."""
 
     @property
     def is_local(self) -> bool:
