@@ -122,6 +122,13 @@ def arm_board(folder, *packages):
     pip("download", version_of(python), f"--dest={folder}/wheels", *ARM_PLATFORMS, *AGENT_NEEDS, "onnxruntime")
 
 
+def rknn_toolkit(folder, version):
+    """As `boardfit rknn setup` makes it, without changing which toolkit this account's own commands use."""
+    from boardfit.devices.rknn import toolkit
+
+    toolkit.install(folder, version, Path(sys.executable))
+
+
 SSHD = Part("sshd", ssh_server, ("openssh-server", "openssh-client"))
 # As JetPack 5 comes: Python 3.8, NumPy 1 and a runtime, with none of the agent's own needs. Those are in wheels/.
 PYTHON38 = Part("python38", old_board, ("numpy==1.24.4", "onnxruntime==1.19.2"))
@@ -129,5 +136,6 @@ OPENVINO = Part("openvino", environment, ("onnxruntime-openvino==1.24.1", *AGENT
 # The CUDA build without CUDA's libraries: it lists the provider, and then runs on the CPU.
 CUDA = Part("cuda", environment, ("onnxruntime-gpu==1.32.*", *AGENT_NEEDS))
 AARCH64 = Part("aarch64", arm_board, ("python3", "libstdc++6"))
+RKNN = Part("rknn", rknn_toolkit, ("2.5.0",))
 
-PARTS = [SSHD, PYTHON38, OPENVINO, CUDA, AARCH64]
+PARTS = [RKNN, SSHD, PYTHON38, OPENVINO, CUDA, AARCH64]

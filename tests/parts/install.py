@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from filelock import FileLock
 
+from boardfit_core.errors import BoardfitError
 from tests.parts.catalogue import HOME, PARTS
 
 
@@ -21,7 +22,7 @@ def install(part):
         part.folder.mkdir()
         try:
             part.build(part.folder, *part.packages)
-        except (subprocess.CalledProcessError, OSError, RuntimeError) as error:
+        except (subprocess.CalledProcessError, OSError, RuntimeError, BoardfitError) as error:
             print(f"{part.name} failed: {error}\n{getattr(error, 'stderr', None) or ''}", file=sys.stderr)
             return False
         (part.folder / ".built").write_text(part.stamp)

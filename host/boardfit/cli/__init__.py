@@ -6,6 +6,7 @@ import typer
 
 from boardfit.cli.agent import agent
 from boardfit.cli.bench import bench
+from boardfit.cli.check import check
 from boardfit.cli.devices import devices
 from boardfit.cli.diff import diff
 from boardfit.cli.doctor import doctor
@@ -20,6 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(bench)
+app.command()(check)
 app.command()(diff)
 app.command()(devices)
 app.command()(doctor)

@@ -52,7 +52,7 @@ def explain(error: BaseException, model: nn.Module, *, dynamic_batch: bool) -> I
 def fixed_batch() -> InputError:
     return InputError(
         "The model cannot be exported with a dynamic batch.",
-        cause="Its code needs the batch size as a Python number: a loop over the samples, `len(x)`, or a fixed reshape.",
+        cause="Its code needs the batch size as a Python number: a loop over samples, `len(x)`, a fixed reshape.",
         remedy="Use `x.shape[0]` or -1 and whole-batch operators, or turn `export.dynamic_batch` off.",
     )
 

@@ -102,7 +102,7 @@ class Summary:
     def random_inputs(self, *, shapes: Mapping[str, tuple[int, ...]] | None = None, seed: int = 0) -> Arrays:
         """Seeded noise for each input. A dynamic batch is 1; any other dynamic axis needs an entry in `shapes`."""
         generator = np.random.default_rng(seed)
-        return tuple(_noise(port, (shapes or {}).get(port.name), generator) for port in self.inputs)
+        return tuple(noise_for(port, (shapes or {}).get(port.name), generator) for port in self.inputs)
 
 
 def inspect(source: Path | str | onnx.ModelProto) -> Summary:
@@ -126,6 +126,16 @@ def inspect(source: Path | str | onnx.ModelProto) -> Summary:
         parameters=sum(math.prod(tensor.dims) for tensor in tensors_in(model)),
         skeleton=_skeleton(model),
     )
+
+
+def fix_batch(model: onnx.ModelProto) -> None:
+    """Set a dynamic batch to 1, in place."""
+    batches = [axis for value in model.graph.input for axis in value.type.tensor_type.shape.dim[:1]]
+    symbols = {axis.dim_param for axis in batches} - {""}
+    for value in (*model.graph.input, *model.graph.value_info, *model.graph.output):
+        batches += [axis for axis in value.type.tensor_type.shape.dim if axis.dim_param in symbols]
+    for axis in batches:
+        axis.dim_value = max(axis.dim_value, 1)
 
 
 def _port(value: onnx.ValueInfoProto) -> Port:
@@ -167,12 +177,7 @@ def _skeleton(model: onnx.ModelProto) -> onnx.ModelProto:
 def _inferred(skeleton: onnx.ModelProto) -> dict[str, Port]:
     model = onnx.ModelProto()
     model.CopyFrom(skeleton)
-    batches = [axis for value in model.graph.input for axis in value.type.tensor_type.shape.dim[:1]]
-    symbols = {axis.dim_param for axis in batches} - {""}
-    for value in (*model.graph.input, *model.graph.value_info, *model.graph.output):
-        batches += [axis for axis in value.type.tensor_type.shape.dim if axis.dim_param in symbols]
-    for axis in batches:
-        axis.dim_value = max(axis.dim_value, 1)
+    fix_batch(model)
     try:
         graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
@@ -200,7 +205,7 @@ def _macs(node: onnx.NodeProto, shapes: Mapping[str, Shape]) -> int:
     return math.prod(size if isinstance(size, int) else 0 for size in (*places, *each)) if places and each else 0
 
 
-def _noise(port: Port, shape: tuple[int, ...] | None, generator: np.random.Generator) -> np.ndarray:
+def noise_for(port: Port, shape: tuple[int, ...] | None, generator: np.random.Generator) -> np.ndarray:
     if shape is None:
         if any(isinstance(size, str) for size in port.shape[1:]):
             example = "x".join(str(size) if isinstance(size, int) else "N" for size in port.shape)
@@ -217,4 +222,6 @@ def _noise(port: Port, shape: tuple[int, ...] | None, generator: np.random.Gener
         # Bytes are pixels. Wider integers are usually indices, for which 0 and 1 are in range.
         highest = {"uint8": 255, "int8": 127}.get(port.dtype, 1)
         return np.asarray(generator.integers(0, highest, shape, endpoint=True), port.dtype)
-    raise InputError(f"The input {port.name} is not a tensor of numbers.", remedy="Export a model that takes tensors.")
+    if port.dtype == "object":
+        return np.full(shape, "text", object)
+    raise InputError(f"The input {port.name} is not a tensor.", remedy="Export a model that takes tensors.")
