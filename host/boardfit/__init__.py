@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from boardfit.checking import check as check
+    from boardfit.checking import check_suite as check_suite
     from boardfit.devices import measure as measure
     from boardfit.exporting import diff as diff
     from boardfit.exporting import export_onnx as export_onnx
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
     from boardfit_core.errors import InputError as InputError
 
 _HOMES = {
+    "check": "boardfit.checking",
+    "check_suite": "boardfit.checking",
     "load_snapshot": "boardfit.models.snapshots",
     "prune": "boardfit.pruning",
     "save_snapshot": "boardfit.models.snapshots",

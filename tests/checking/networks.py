@@ -32,7 +32,7 @@ def convolutions(path, layers=2, *, channels=8, size=16, between=None, seed=0, b
 
 
 def quantized(path, layers=("int8", "int8"), *, channels=8, size=16, names=None):
-    """A QDQ chain. A layer is `int8`, `float`, or `unfused`: quantized, but with a float Sigmoid before its output's Q."""
+    """A QDQ chain. A layer is `int8`, `float`, or `unfused`: INT8 with a float Sigmoid before its output's Q."""
     random = np.random.default_rng(0)
     weights = {"scale": np.float32(0.04), "zero": np.uint8(128), "w_scale": np.float32(0.002), "w_zero": np.int8(0)}
     nodes = []

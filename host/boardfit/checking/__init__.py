@@ -1,1 +1,6 @@
-"""The CI gate: baselines, regressions and suites."""
+"""The gate: fallbacks, outputs, budgets, baselines and suites."""
+
+from boardfit.checking.entry import check, check_suite
+from boardfit.checking.results import CheckResult, Finding
+
+__all__ = ["CheckResult", "Finding", "check", "check_suite"]

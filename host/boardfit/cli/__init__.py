@@ -11,6 +11,8 @@ from boardfit.cli.devices import devices
 from boardfit.cli.diff import diff
 from boardfit.cli.doctor import doctor
 from boardfit.cli.rknn import rknn
+from boardfit.cli.optimize import optimize
+from boardfit.cli.report import report
 from boardfit_core.errors import BoardfitError, BudgetError, DeviceError
 
 app = typer.Typer(
@@ -20,6 +22,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(optimize)
+app.command()(report)
 app.command()(bench)
 app.command()(check)
 app.command()(diff)

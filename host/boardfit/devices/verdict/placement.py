@@ -12,6 +12,7 @@ from boardfit.devices.verdict.roles import Roles, read_roles
 from boardfit.spec.fallback import CPU, Evidence, Fallback, FallenNode, Kernel
 
 _COPIES = frozenset({"MemcpyToHost", "MemcpyFromHost"})
+_REORDERS = frozenset({"ReorderInput", "ReorderOutput"})
 # RKNN lists the model's inputs and outputs as layers, always on the CPU.
 _PORTS = frozenset({"InputOperator", "OutputOperator"})
 # Their time is that of the kernels in their bodies, which are listed too.
@@ -67,6 +68,10 @@ def _placement(kernels: Sequence[Kernel], evidence: Evidence, roles: Roles) -> F
             nodes.append(FallenNode(name, step.op, step.provider, share(step.cost), harmless, remedy))
         if not harmless:
             work.append(step.provider == requested)
+
+    # The CPU provider's own changes of layout come and go with the nodes they serve. They cost time, but name nothing.
+    if any(not node.harmless and node.op not in _REORDERS for node in nodes):
+        nodes = [node for node in nodes if node.op not in _REORDERS]
 
     fallback = Fallback(
         "none",

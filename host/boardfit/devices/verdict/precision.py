@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from boardfit.devices.verdict.remedies import float_remedy
 from boardfit.devices.verdict.roles import INTEGER_LAYERS, Roles
@@ -19,21 +20,21 @@ def integer_use(kernels: Sequence[Kernel], roles: Roles, share: Callable[[float]
     layers = [kernel for kernel in kernels if kernel.op in INTEGER_LAYERS or _LAYER.fullmatch(kernel.op)]
     integer_kernels = sum(map(_is_integer, layers))
     in_float = [(kernel, roles.of(kernel.name)) for kernel in layers if not _is_integer(kernel)]
-    fallen = [(kernel, role.name) for kernel, role in in_float if role and role.int8]
+    fallen = [replace(kernel, name=role.name, op=role.op) for kernel, role in in_float if role and role.int8]
     unseen = max(roles.int8_layers - integer_kernels - len(fallen), 0)
 
     compiled = any(_COMPILED.match(kernel.op) for kernel in kernels)
     if not compiled:
         # Nameless or renamed kernels cannot be traced to their nodes, but the count says how many are at fault.
-        fallen += [(kernel, kernel.name) for kernel, role in in_float if role is None][:unseen]
+        fallen += [kernel for kernel, role in in_float if role is None][:unseen]
 
     nodes = tuple(
         FallenNode(
-            name, kernel.op, kernel.provider, share(kernel.cost), remedy=float_remedy(kernel.op, kernel.provider)
+            kernel.name, kernel.op, kernel.provider, share(kernel.cost), remedy=float_remedy(kernel.op, kernel.provider)
         )
-        for kernel, name in fallen
+        for kernel in fallen
     )
-    time_share = share(sum(kernel.cost for kernel, _ in fallen))
+    time_share = share(sum(kernel.cost for kernel in fallen))
     return IntegerUse(roles.int8_layers, integer_kernels, nodes, time_share, hidden=unseen if compiled else 0)
 
 

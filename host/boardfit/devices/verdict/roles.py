@@ -28,6 +28,7 @@ _OPTIMIZER_MARKS = re.compile(r"^fused |(_nchwc|_nhwc|_token_\d+|/\w+Fusion/?)+$
 @dataclass(frozen=True)
 class Role:
     name: str
+    op: str
     shape_only: bool
     """Its result depends on the inputs' shapes at most, never on their values."""
     int8: bool
@@ -59,7 +60,9 @@ def read_roles(model: Path) -> Roles:
             dequantized.add(node.output[0])
         int8 = reads_data and _asks_for_integers(node, dequantized)
         int8_layers += int8
-        role = Role(node.name or next(iter(node.output), ""), not reads_data and _may_be_shapes(node), int8)
+        role = Role(
+            node.name or next(iter(node.output), ""), node.op_type, not reads_data and _may_be_shapes(node), int8
+        )
         by_node[node.name] = role
         by_output.update(dict.fromkeys(node.output, role))
     return Roles({name: role for name, role in (by_output | by_node).items() if name}, int8_layers)

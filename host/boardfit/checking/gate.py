@@ -1,0 +1,143 @@
+"""One model on one device: measure it afresh, and put every question to the result."""
+
+import filecmp
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from boardfit.checking import fallbacks, figures, slowdown
+from boardfit.checking.baseline import (
+    Baseline,
+    changes,
+    conditions,
+    read_baseline,
+    record,
+    require_same_hardware,
+    write_baseline,
+)
+from boardfit.checking.cases import Case
+from boardfit.checking.looks import Looks, first_look, long_look, timing_only
+from boardfit.checking.results import CheckResult, Finding
+from boardfit.checking.slowdown import Slowdown
+from boardfit.devices import Device
+from boardfit.spec.files import sha256
+from boardfit.spec.measurement import Measurement
+
+_SAVED_LOOKS = 5
+_NO_BASELINE = "Write it with `--save-baseline` on a device that is known to be good, and commit it."
+
+
+def check_on(device: Device, case: Case) -> CheckResult:
+    baseline = _read(case, device)
+    old_model = _replaced_model(case, baseline)
+    looks = Looks(device, case, old_model, first_look(case))
+    first = looks[0][0]
+
+    allowed, requested = case.profile.allow_fallback, first.provider.requested
+    findings = [
+        fallbacks.placement(first.fallback, requested, allowed, baseline, saving=case.saving),
+        *fallbacks.precision(first.fallback, allowed, baseline, saving=case.saving),
+        figures.outputs(first.outputs, first.precision),
+    ]
+    measurement, slower = first, None
+    if first.fallback.verdict == "total":
+        findings.append(Finding("latency", "skip", f"Speed and memory are not judged: they are not {requested}'s."))
+    else:
+        measurement = _for_budgets(device, case, looks)
+        findings += [figures.budget(limit, case.budget.percentile) for limit in case.budget.limits(measurement)]
+        if old_model:
+            slower, compared = _against_old_model(looks, case, old_model)
+            findings += compared
+        elif baseline:
+            slower, compared = _against_baseline(looks, case, baseline)
+            findings += compared
+        if case.original:
+            findings.append(_against_original(device, case, case.original, first))
+
+    if case.baseline and case.saving:
+        findings.append(_save(device, case, case.baseline, looks, findings))
+    elif case.baseline and not baseline:
+        findings.append(Finding("baseline", "fail", f"There is no baseline at {case.baseline}.", (_NO_BASELINE,)))
+    changed = changes(baseline.conditions, conditions(first, device.info, case.profile)) if baseline else []
+    return CheckResult(case.name, case.profile.name, tuple(findings), measurement, slowdown=slower, changes=(*changed,))
+
+
+def _read(case: Case, device: Device) -> Baseline | None:
+    if case.baseline is None or case.saving or not case.baseline.exists():
+        return None
+    baseline = read_baseline(case.baseline)
+    require_same_hardware(baseline, case.baseline, device.info)
+    return baseline
+
+
+def _replaced_model(case: Case, baseline: Baseline | None) -> Path | None:
+    """Timing in turn cancels any change in the device, which for an unchanged model is all there is to find."""
+    if case.baseline_model is None or baseline is None:
+        return case.baseline_model
+    unchanged = baseline.sha256 == sha256(case.model) or filecmp.cmp(case.model, case.baseline_model, shallow=False)
+    return None if unchanged else case.baseline_model
+
+
+def _for_budgets(device: Device, case: Case, looks: Looks) -> Measurement:
+    """A short look can miss by bad luck, so a miss is measured again at length, and that figure stands."""
+    first = looks[0][0]
+    if all(limit.met or limit.key == "size_mb" for limit in case.budget.limits(first)):
+        return first
+    again = Looks(device, case, None, long_look(looks.options))[0][0]
+    return again.model_copy(update={"fallback": first.fallback, "provider": first.provider, "outputs": first.outputs})
+
+
+def _in_turn(looks: Looks, case: Case) -> Slowdown:
+    return slowdown.in_turn(((old.rounds_ms, new.rounds_ms) for new, old in looks), case.tolerance.latency / 100)
+
+
+def _against_old_model(looks: Looks, case: Case, old_model: Path) -> tuple[Slowdown, list[Finding]]:
+    slower = _in_turn(looks, case)
+    against = "the baseline model"
+    old = looks[0][1]
+    return slower, [
+        figures.latency(slower, case.tolerance.latency, f"{old_model.name}, timed in turn"),
+        _memory(looks, old.peak_memory_mb, case, against),
+        figures.size(looks[0][0].size_bytes, old.size_bytes, case.tolerance.size, against),
+    ]
+
+
+def _against_baseline(looks: Looks, case: Case, baseline: Baseline) -> tuple[Slowdown, list[Finding]]:
+    tolerance = case.tolerance.latency
+    slower = slowdown.against_stored(baseline.stretches_ms, (now.timings_ms for (now,) in looks), tolerance / 100)
+    notes = list(looks.taken[-1][0].cautions)
+    if baseline.sha256 != sha256(case.model):
+        notes.append("The model has changed. `--baseline-model` times old and new in turn, which cancels noise.")
+    against = "the baseline"
+    return slower, [
+        figures.latency(slower, tolerance, f"the baseline's {slower.before_ms:.4g} ms", tuple(notes)),
+        _memory(looks, baseline.peak_memory_mb, case, against),
+        figures.size(looks[0][0].size_bytes, baseline.size_bytes, case.tolerance.size, against),
+    ]
+
+
+def _memory(looks: Looks, before_mb: float, case: Case, against: str) -> Finding:
+    # The first look may have run several streams, which take more than the baseline's one.
+    start = 1 if case.budget.streams > 1 else 0
+    finding = figures.memory(looks[start][0].peak_memory_mb, before_mb, case.tolerance.memory, against)
+    if finding.status == "fail":
+        return figures.memory(looks[start + 1][0].peak_memory_mb, before_mb, case.tolerance.memory, against)
+    return finding
+
+
+def _against_original(device: Device, case: Case, original: Path, first: Measurement) -> Finding:
+    looks = Looks(device, case, original, timing_only(first_look(case)))
+    return figures.against_original(_in_turn(looks, case), first.precision, original.name)
+
+
+def _save(device: Device, case: Case, path: Path, looks: Looks, findings: list[Finding]) -> Finding:
+    if any(finding.status == "fail" for finding in findings):
+        return Finding("baseline", "skip", f"{path} was not written: a check that fails is no baseline.")
+    first = looks[0][0]
+    if looks.in_turn or case.budget.streams > 1:
+        looks = Looks(device, case, None, timing_only(looks.options))
+    alone = [now for (now,) in islice(looks, _SAVED_LOOKS)]
+    write_baseline(path, record(case.model, first, alone, device.info, case.profile))
+    doubts = tuple(dict.fromkeys(alone[-1].cautions)) if all(now.throttled or now.disturbed for now in alone) else ()
+    finding = Finding("baseline", "pass", f"Saved to {path}.")
+    return replace(finding, status="warn", details=doubts) if doubts else finding
