@@ -10,9 +10,10 @@ from boardfit.cli.check import check
 from boardfit.cli.devices import devices
 from boardfit.cli.diff import diff
 from boardfit.cli.doctor import doctor
-from boardfit.cli.rknn import rknn
+from boardfit.cli.init import init
 from boardfit.cli.optimize import optimize
 from boardfit.cli.report import report
+from boardfit.cli.rknn import rknn
 from boardfit_core.errors import BoardfitError, BudgetError, DeviceError
 
 app = typer.Typer(
@@ -29,6 +30,7 @@ app.command()(check)
 app.command()(diff)
 app.command()(devices)
 app.command()(doctor)
+app.command()(init)
 app.add_typer(agent, name="agent")
 app.add_typer(rknn, name="rknn")
 
