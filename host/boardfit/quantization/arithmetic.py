@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from boardfit.quantization import nodes
+from boardfit.quantization.rounding import Patches
 from boardfit.spec.quantization import TensorRange
 from boardfit.spec.recipes import Recipe
 
@@ -64,19 +65,22 @@ def top_level(recipe: Recipe) -> int:
     return int(2 ** (recipe.weight_bits - 1) - 1)
 
 
-def quantize_weights(
-    layer: ir.Node, input_scale: float, recipe: Recipe, means: np.ndarray | None = None
-) -> IntegerWeights:
-    """With `means`, those of the input channels, the bias makes up for the shift that rounding gives each output."""
-    kernel, bias = nodes.kernel(layer), nodes.bias(layer)
-    scales = np.abs(kernel).max((2, 3)).ravel() / top_level(recipe)
+def weight_scales(layer: ir.Node, input_scale: float, recipe: Recipe) -> np.ndarray:
+    kernel = nodes.kernel(layer)
+    filling = np.maximum(kernel.max((2, 3)), -kernel.min((2, 3))).ravel() / top_level(recipe)
     # Sparsity training leaves channels whose weights are all but zero and whose bias is not.
-    scales = np.maximum(scales, np.maximum(np.abs(bias) / input_scale / LARGEST_BIAS, SMALLEST_SCALE)).astype(
-        np.float32
-    )
-    exact = kernel / scales.reshape(*kernel.shape[:2], 1, 1)
-    levels = np.rint(exact)
-    if means is not None:
-        shift = np.einsum("goit,gi->go", levels - exact, means.astype(np.float32).reshape(len(kernel), -1))
-        bias = bias - shift.ravel() * scales
-    return IntegerWeights(levels.astype(np.int8), scales, bias)
+    least = np.maximum(np.abs(nodes.bias(layer)) / input_scale / LARGEST_BIAS, SMALLEST_SCALE)
+    return np.maximum(filling, least).astype(np.float32)
+
+
+def quantize_weights(
+    layer: ir.Node, scales: np.ndarray, recipe: Recipe, patches: Patches | None = None, *, correct_bias: bool = False
+) -> IntegerWeights:
+    """With `correct_bias`, the bias makes up for the mean shift that rounding gives each output on `patches`."""
+    kernel, bias = nodes.kernel(layer), nodes.bias(layer)
+    exact = (kernel / scales.reshape(*kernel.shape[:2], 1, 1)).reshape(*kernel.shape[:2], -1)
+    correct_bias &= nodes.op(layer) != "MatMul"
+    levels = patches.round(exact, top_level(recipe), centred=correct_bias) if patches else np.rint(exact)
+    if patches and correct_bias:
+        bias = bias - ((levels - exact) @ patches.mean()[:, :, None]).ravel() * scales
+    return IntegerWeights(levels.astype(np.int8).reshape(kernel.shape), scales, bias)

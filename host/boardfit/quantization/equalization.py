@@ -20,6 +20,7 @@ from boardfit.spec.recipes import Recipe
 _STRENGTHS = (0.25, 0.5, 0.75)
 _SMALLEST_SHARE = 1 / 64
 """A channel that calibration found quieter than this may only have been waiting for another image."""
+_WORTH_RESCALING = 1
 _WORTH_A_GATE = 4
 """The factor by which noise must fall before a sigmoid is given an extra node."""
 _COMMUTING = ("Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize")
@@ -36,11 +37,9 @@ class _Span:
     movable: bool = True
 
 
-def equalize(
-    graph: ir.Graph, placement: Placement, channels: Mapping[str, Channels], recipe: Recipe
-) -> dict[str, np.ndarray]:
-    """Change `graph` in place, and return what each tensor's channels were divided by."""
-    divisors: dict[str, np.ndarray] = {}
+def equalize(graph: ir.Graph, placement: Placement, channels: Mapping[str, Channels], recipe: Recipe) -> set[str]:
+    """Change `graph` in place, and return the names of the tensors that were rescaled."""
+    rescaled: set[str] = set()
     seen: set[ir.Value] = set()
     for layer in list(graph):
         if not placement.is_integer(layer) or not nodes.has_weights(layer) or nodes.operand(layer) in seen:
@@ -49,8 +48,8 @@ def equalize(
         seen.update(span.tensors)
         if span.movable and (by := _best_divisors(span, channels, recipe)) is not None:
             _divide(span, by)
-            divisors |= dict.fromkeys(map(nodes.name, span.tensors), by)
-    return divisors
+            rescaled.update(map(nodes.name, span.tensors))
+    return rescaled
 
 
 def _span_of(start: ir.Value, placement: Placement) -> _Span:
@@ -149,7 +148,7 @@ def _best_divisors(span: _Span, channels: Mapping[str, Channels], recipe: Recipe
         own = _noise(layer, candidates, steps, channels[nodes.name(nodes.operand(layer))].power, recipe)
         noise += own / (own[0] or 1)
     best = int(noise.argmin())
-    return candidates[best] if noise[best] * (_WORTH_A_GATE if span.sigmoids else 1) < noise[0] else None
+    return candidates[best] if noise[best] * (_WORTH_A_GATE if span.sigmoids else _WORTH_RESCALING) < noise[0] else None
 
 
 def _noise(layer: ir.Node, candidates: np.ndarray, steps: np.ndarray, power: np.ndarray, recipe: Recipe) -> np.ndarray:

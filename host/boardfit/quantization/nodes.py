@@ -81,6 +81,11 @@ def has_weights(node: ir.Node | None) -> bool:
     return weights.ndim == 2 if op(node) == "MatMul" else op(node) == "Conv" or attribute(node, "group", 1) == 1
 
 
+def is_layer(node: ir.Node | None) -> bool:
+    """A node with weights that the user's model has too."""
+    return has_weights(node) and not is_gate(node)
+
+
 def kernel(node: ir.Node) -> np.ndarray:
     """The weights as [groups, outputs per group, inputs per group, taps], whatever the operator."""
     weights = constant(node, 1)

@@ -1,13 +1,16 @@
 """Streaming images through the float graph, and keeping statistics of a fixed size for each tensor."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Self
 
 import numpy as np
 import onnx_ir as ir
 
 from boardfit import graphs
+from boardfit.graphs.batching import pieces_of
 from boardfit.quantization import nodes
 from boardfit.spec.arrays import Arrays
 from boardfit_core.errors import InputError
@@ -18,12 +21,9 @@ _BINS = 1 << (32 - _DROPPED_BITS)
 
 def samples(batches: Iterable[Arrays], size: int | None, limit: int) -> Iterator[Arrays]:
     """At most `limit` samples, in the smallest batches that the model takes, since every tensor is kept for each."""
-    step = size or 1
     for batch in batches:
         count = min(len(batch[0]), limit)
-        for start in range(0, count, step):
-            rows = np.arange(start, start + step) % len(batch[0])
-            yield tuple(array[rows] if array.shape[:1] == batch[0].shape[:1] else array for array in batch)
+        yield from islice(pieces_of(size or 1, batch), math.ceil(count / (size or 1)))
         limit -= count
         if limit <= 0:
             return
@@ -46,12 +46,11 @@ def observe(model: ir.Model, tensors: Collection[str], batches: Iterable[Arrays]
 
 @dataclass
 class Channels:
-    """The extremes and moments of each channel along `axis`."""
+    """The extremes and mean square of each channel along `axis`."""
 
     axis: int
     low: np.ndarray = field(default_factory=lambda: np.array(np.inf))
     high: np.ndarray = field(default_factory=lambda: np.array(-np.inf))
-    total: np.ndarray = field(default_factory=lambda: np.array(0.0))
     squares: np.ndarray = field(default_factory=lambda: np.array(0.0))
     count: int = 0
 
@@ -59,20 +58,12 @@ class Channels:
         if array.size:
             rows = np.moveaxis(array, self.axis, 0).reshape(array.shape[self.axis], -1)
             self.low, self.high = np.minimum(self.low, rows.min(1)), np.maximum(self.high, rows.max(1))
-            self.total = self.total + np.einsum("ij->i", rows)
             self.squares = self.squares + np.einsum("ij,ij->i", rows, rows)
             self.count += rows.shape[1]
 
     @property
-    def mean(self) -> np.ndarray:
-        return self.total / max(self.count, 1)
-
-    @property
     def power(self) -> np.ndarray:
         return self.squares / max(self.count, 1)
-
-    def divided(self, by: np.ndarray) -> "Channels":
-        return Channels(self.axis, self.low / by, self.high / by, self.total / by, self.squares / by**2, self.count)
 
 
 @dataclass

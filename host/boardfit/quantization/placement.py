@@ -29,13 +29,23 @@ class Placement:
         born_rounded = self.is_integer(value.producer()) and not self.target.fuses
         return value.name in self.scales and (born_rounded or self.is_integer(reader))
 
+    def is_head(self, value: ir.Value) -> bool:
+        """Whether `value` goes to the caller, or to the float nodes after the last layers."""
+        readers = value.consumers()
+        return value.is_graph_output() or any(node.name in self.tail and not self.is_integer(node) for node in readers)
+
+
+def rounded_values(graph: ir.Graph, placement: Placement) -> list[ir.Value]:
+    values = [*graph.inputs, *(value for node in graph for value in node.outputs)]
+    return [value for value in values if value.name in placement.scales]
+
 
 def decoding_tail(graph: ir.Graph) -> frozenset[str]:
     """The nodes after the last learned layers, where pixel coordinates and 0-1 scores may share one tensor."""
     body: set[ir.Node] = set()
     for node in reversed(graph):
         feeds_body = any(reader in body for value in node.outputs for reader in value.consumers())
-        if feeds_body or (nodes.has_weights(node) and not nodes.is_gate(node) and not _takes_expectation(node)):
+        if feeds_body or (nodes.is_layer(node) and not _takes_expectation(node)):
             body.add(node)
     return frozenset(nodes.name(node) for node in graph if node not in body)
 
@@ -46,7 +56,7 @@ def place(graph: ir.Graph, target: Target, keep_float: Collection[str] = ()) -> 
     layers = {
         node
         for node in graph
-        if nodes.op(node) in target.layers and nodes.has_weights(node) and not nodes.is_gate(node)
+        if nodes.op(node) in target.layers and nodes.is_layer(node)
         if node.name not in tail and node.name not in keep_float
     }
     if target.fuses:

@@ -54,6 +54,10 @@ def useful_bounds(value: ir.Value) -> Bounds:
     return np.minimum(low, 0), np.maximum(high, 0)
 
 
+def is_bounded(value: ir.Value) -> bool:
+    return any(np.isfinite(end).any() for end in useful_bounds(value))
+
+
 def _useful_to(reader: ir.Node | None, value: ir.Value) -> Bounds:
     low, high = -np.inf, np.inf
     if reader is None:

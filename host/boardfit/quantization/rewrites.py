@@ -8,8 +8,9 @@ from boardfit.quantization import nodes
 from boardfit.quantization.targets import Target
 
 
-def rewrite(model: ir.Model, target: Target) -> None:
-    """Change `model` in place."""
+def rewrite(model: ir.Model, target: Target) -> set[str]:
+    """Change `model` in place, and return the names of the tensors that now hold other values."""
+    gated = {nodes.name(nodes.operand(node)) for node in model.graph if nodes.op(node) == "HardSigmoid"}
     steps = [_transpose_gemm, _fold_affine, _pool_mean]
     if target.onnxruntime_cpu:
         steps += [_convolve_batch_norm, _split_hard_swish, _clip_hard_sigmoid, _biased_product_as_gemm]
@@ -17,6 +18,7 @@ def rewrite(model: ir.Model, target: Target) -> None:
         for node in model.graph:
             step(node)
     passes.RemoveUnusedNodesPass()(model)
+    return gated if target.onnxruntime_cpu else set()
 
 
 def scale_outputs(layer: ir.Node, gain: np.ndarray, shift: np.ndarray | float = 0.0) -> None:

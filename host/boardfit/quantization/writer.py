@@ -1,7 +1,7 @@
 """Writing a scheme as QuantizeLinear and DequantizeLinear nodes around the float operators."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import count
 from typing import Any
 
@@ -10,16 +10,10 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from boardfit.quantization import nodes
-from boardfit.quantization.arithmetic import Grid, IntegerWeights, grid_for, quantize_weights
-from boardfit.quantization.calibration import Scheme
+from boardfit.quantization.placement import rounded_values
+from boardfit.quantization.ranges import is_bounded
+from boardfit.quantization.scheme import Scheme
 from boardfit.quantization.stem import fold_stems
-
-
-def integer_weights(scheme: Scheme, layer: ir.Node) -> IntegerWeights:
-    source = nodes.operand(layer)
-    # A MatMul has no bias to correct, and a ConvTranspose's outputs each see only some of its taps.
-    means = scheme.means.get(nodes.name(source)) if nodes.op(layer) in ("Conv", "Gemm") else None
-    return quantize_weights(layer, grid_for(scheme.range_of(source), scheme.recipe).scale, scheme.recipe, means)
 
 
 def write_qdq(scheme: Scheme) -> ir.Model:
@@ -27,9 +21,8 @@ def write_qdq(scheme: Scheme) -> ir.Model:
     model = scheme.model.clone()
     writer, placement = _Writer(model.graph, scheme), scheme.placement
     original = list(model.graph)
-    rounded = [
-        v for v in (*model.graph.inputs, *(v for n in original for v in n.outputs)) if v.name in placement.scales
-    ]
+    rounded = rounded_values(model.graph, placement)
+    clipped_on_purpose = {nodes.name(value) for value in rounded if is_bounded(value)}
     for node in original:
         if placement.is_integer(node) and nodes.has_weights(node):
             writer.quantize_layer(node)
@@ -39,21 +32,14 @@ def write_qdq(scheme: Scheme) -> ir.Model:
         for node in original:
             if not placement.is_integer(node):
                 writer.fence(node)
-            elif not scheme.recipe.symmetric_activations:
-                _drop_clip(node)
+            elif nodes.clip_bounds(node) and not scheme.recipe.symmetric_activations:
+                writer.drop_clip(node)
     if placement.target.folds_stem:
         fold_stems(model.graph)
     passes.RemoveUnusedNodesPass()(model)
+    writer.disown(scheme.rescaled | clipped_on_purpose)
     model.graph.sort()
     return model
-
-
-def _drop_clip(node: ir.Node) -> None:
-    """A clip's output has a range within its bounds, so the rounding that follows does the clipping."""
-    if nodes.clip_bounds(node):
-        assert node.graph is not None
-        node.outputs[0].replace_all_uses_with(nodes.operand(node))
-        node.graph.remove(node, safe=True)
 
 
 class _Writer:
@@ -68,7 +54,7 @@ class _Writer:
         self._weights: dict[tuple[str, bytes], ir.Value] = {}
 
     def quantize_layer(self, layer: ir.Node) -> None:
-        recipe, weights = self._scheme.recipe, integer_weights(self._scheme, layer)
+        recipe, weights = self._scheme.recipe, self._scheme.weights[nodes.name(layer)]
         # A head that is used at several levels is stored once.
         key = nodes.name(nodes.operand(layer, 1)), hashlib.sha256(weights.scales).digest()
         if key not in self._weights:
@@ -84,7 +70,7 @@ class _Writer:
         if recipe.float_bias:
             bias = self._store(weights.bias.astype(np.float32))
         else:
-            scales = weights.scales * np.float32(self._grid(nodes.operand(layer)).scale)
+            scales = weights.scales * np.float32(self._scheme.grid(nodes.operand(layer)).scale)
             levels = np.rint(weights.bias / scales).astype(np.int32)
             bias = self._add("DequantizeLinear", [self._store(levels), self._store(scales)], axis=0)
         nodes.set_input(layer, 2, bias)
@@ -92,7 +78,7 @@ class _Writer:
     def round(self, value: ir.Value) -> None:
         placement, leader = self._scheme.placement, self._scheme.placement.scales[nodes.name(value)]
         if leader not in self._grids:
-            grid = self._grid(value)
+            grid = self._scheme.grid(value)
             self._grids[leader] = [
                 self._store(np.array(grid.scale, np.float32)),
                 self._store(np.array(grid.zero_point, grid.dtype)),
@@ -109,6 +95,18 @@ class _Writer:
                 if output is value:
                     self._graph.outputs[index] = rounded
 
+    def drop_clip(self, clip: ir.Node) -> None:
+        """A clip's output has a range within its bounds, so the rounding that follows does the clipping."""
+        if nodes.op(nodes.operand(clip).producer()) != "DequantizeLinear":
+            nodes.remove(clip, nodes.operand(clip))
+
+    def disown(self, names: Collection[str]) -> None:
+        """Rename the tensors that no longer hold what the float file has under their names, lest they be compared."""
+        for node in self._graph:
+            for value in node.outputs:
+                if value.name in names and not value.is_graph_output():
+                    value.name = next(self._names)
+
     def fence(self, layer: ir.Node) -> None:
         """Keep a float layer float.
 
@@ -118,9 +116,6 @@ class _Writer:
         if nodes.op(layer) in ("Conv", "ConvTranspose", "Gemm"):
             if nodes.op(nodes.operand(layer).producer()) == "DequantizeLinear":
                 layer.replace_input_with(0, self._add("Sum", [nodes.operand(layer)]))
-
-    def _grid(self, value: ir.Value) -> Grid:
-        return grid_for(self._scheme.range_of(value), self._scheme.recipe)
 
     def _store(self, array: np.ndarray) -> ir.Value:
         return nodes.store(self._graph, next(self._names), array)

@@ -18,6 +18,7 @@ class QuantizationSettings(Settings):
     equalize: bool = True
     correct_bias: bool = True
     rounding: Literal["learned", "nearest"] = "learned"
+    sensitivity_images: int | None = Field(default=None, ge=0, le=1024)
     keep_float: tuple[str, ...] = ()
     mixed_precision: bool = True
     qat: bool = True
