@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from boardfit.cli.options import Json, Ssh
+
 if TYPE_CHECKING:
     from boardfit.devices.ssh import Board
     from boardfit_agent.launcher.status import Status
@@ -15,12 +17,10 @@ agent = typer.Typer(
     no_args_is_help=True,
 )
 
-Device = Annotated[str, typer.Option(metavar="PROFILE", help="A shipped profile's name, or a profile's file.")]
-Ssh = Annotated[str | None, typer.Option(metavar="USER@HOST", help="Where the board is, unless the profile says.")]
+Device = Annotated[str, typer.Option("--device", "-d", metavar="PROFILE", help="A shipped profile or a path.")]
 Wheels = Annotated[
     Path | None, typer.Option(metavar="FOLDER", help="Take the board's wheels from this folder, and download none.")
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
 def _on_board(device: str, ssh: str | None, as_json: bool, action: "Callable[[Board], Status]") -> None:
