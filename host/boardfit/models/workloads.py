@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,9 +16,11 @@ from boardfit.data.sources import ROLES, Sources, read_sources
 from boardfit.data.splits import Splits, make_splits
 from boardfit.models.batches import to_tensors, torch_runner
 from boardfit.models.detection import Detection
+from boardfit.models.libraries import cut_to_wordnet_ids
 from boardfit.models.loaders import Boxed, LoaderSet, loader_set
 from boardfit.models.matching import choose_task, resized_task
-from boardfit.models.sources import Network, build_network, cut_to_wordnet_ids
+from boardfit.models.networks import Network
+from boardfit.models.sources import build_network
 from boardfit.models.tasks import Task
 from boardfit.models.user_code import code_digest
 from boardfit.scoring.custom import AgreementScorer
@@ -148,7 +151,15 @@ def _preprocess(
             f"`model.input` has {shape[0]} channels, but image files are read with 1 or 3.",
             remedy="Write it as [CHANNELS, HEIGHT, WIDTH]. Other inputs need a loader of your own.",
         )
-    return parse(Preprocess, values | network.preprocessing | stated, origin="The preprocessing under `data`")
+    if values["channels"] == 1:
+        own = {"mean": (), "std": ()} | network.preprocessing
+        if any(len(set(np.ravel(own[key]))) != 1 for key in ("mean", "std") if key not in stated):
+            raise InputError(
+                "The model takes grey images, and how they were normalised in training is not known.",
+                remedy="Give `data.mean` and `data.std`, one value each. With no normalisation they are 0 and 1.",
+            )
+        values |= {key: np.ravel(own[key])[:1].tolist() for key in ("mean", "std")}
+    return parse(Preprocess, network.preprocessing | values | stated, origin="The preprocessing under `data`")
 
 
 def _blank(preprocess: Preprocess | None) -> tuple[Tensor, ...]:

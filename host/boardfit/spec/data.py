@@ -10,6 +10,7 @@ from boardfit.spec.settings import Settings, UserPath, anchored
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+_MAX_MEAN = 1.5
 
 Resize = Literal["stretch", "crop", "letterbox"]
 Interpolation = Literal["bilinear", "bicubic", "nearest", "linear"]
@@ -70,6 +71,8 @@ class Preprocess(Settings):
                     f"`{name}` has {len(values)} values for an input of {self.channels} channel(s). "
                     "Give one for each channel."
                 )
+        if max(self.mean) > _MAX_MEAN:
+            raise ValueError("`mean` and `std` apply to pixels from 0 to 1. Divide both by 255.")
         return self
 
 
