@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from boardfit.search import optimize as optimize
     from boardfit.spec.events import listening as listening
     from boardfit.spec.job import Job as Job
+    from boardfit.training.qat_stage import quantize as quantize
     from boardfit.training.stages import distill as distill
     from boardfit.training.stages import finetune as finetune
     from boardfit.training.stages import sparsify as sparsify
@@ -42,6 +43,7 @@ _HOMES = {
     "optimize": "boardfit.search",
     "listening": "boardfit.spec.events",
     "Job": "boardfit.spec.job",
+    "quantize": "boardfit.training.qat_stage",
     "distill": "boardfit.training.stages",
     "finetune": "boardfit.training.stages",
     "sparsify": "boardfit.training.stages",

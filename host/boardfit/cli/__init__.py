@@ -12,6 +12,7 @@ from boardfit.cli.diff import diff
 from boardfit.cli.doctor import doctor
 from boardfit.cli.init import init
 from boardfit.cli.optimize import optimize
+from boardfit.cli.quantize import quantize
 from boardfit.cli.report import report
 from boardfit.cli.rknn import rknn
 from boardfit_core.errors import BoardfitError, BudgetError, DeviceError
@@ -27,6 +28,7 @@ app.command()(optimize)
 app.command()(report)
 app.command()(bench)
 app.command()(check)
+app.command()(quantize)
 app.command()(diff)
 app.command()(devices)
 app.command()(doctor)

@@ -1,14 +1,17 @@
 """What a model is timed on: seeded noise, arrays from the caller, or the user's files."""
 
+import math
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from boardfit.graphs import Port
 from boardfit.graphs.summary import noise_for
 from boardfit.spec.arrays import Arrays
+from boardfit_core import limits
 from boardfit_core.errors import InputError
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -54,6 +57,7 @@ def rebatched(ports: Sequence[Port], inputs: Arrays, size: int) -> Arrays:
             f"The model takes batches of {batch_of(ports, inputs)} only, not {size}.",
             remedy="Export it with a dynamic batch, or measure several streams instead.",
         )
+    limits.check_batch(sum(array.nbytes for array in inputs) * size / batch_of(ports, inputs))
     return _rows(ports, inputs, 0, size) if size != batch_of(ports, inputs) else inputs
 
 
@@ -85,7 +89,7 @@ def inputs_from(
 ) -> Arrays:
     """Real inputs: a folder of images, a .npy file, or a .npz file with an array under each input's name."""
     if path.is_dir():
-        return _images(path, ports, _stated(ports, shapes or {}), mean, std)
+        return next(iter(_images(path, ports, _stated(ports, shapes or {}), {"mean": mean, "std": std})))
     remedy = "Give a folder of images, or numbers saved with `numpy.save` or `numpy.savez`."
     try:
         loaded = np.load(path, mmap_mode="r")
@@ -104,10 +108,19 @@ def inputs_from(
         raise InputError(f"{path} does not hold plain NumPy arrays.", remedy=remedy) from error
 
 
+def batches_from(
+    path: Path, ports: Sequence[Port], shapes: Shapes, preprocessing: Mapping[str, Any]
+) -> Iterable[Arrays]:
+    """All that `path` holds, where `inputs_from` gives the first few images. It can be read again."""
+    if path.is_dir():
+        return _images(path, ports, _stated(ports, shapes), preprocessing, whole=True)
+    return [typed(ports, inputs_from(path, ports))]
+
+
 def _images(
-    folder: Path, ports: Sequence[Port], stated: Shapes, mean: Sequence[float] | None, std: Sequence[float] | None
-) -> Arrays:
-    from boardfit.data import image_folder
+    folder: Path, ports: Sequence[Port], stated: Shapes, preprocessing: Mapping[str, Any], *, whole: bool = False
+) -> Iterable[Arrays]:
+    from boardfit.data import Repeatable, image_folder
     from boardfit.spec.data import Preprocess
     from boardfit.spec.settings import parse
 
@@ -124,11 +137,15 @@ def _images(
     scaling = (
         {"mean": (0.0,), "std": (1 / 255,)} if raw else {"mean": (0.449,), "std": (0.226,)} if sizes[0] == 1 else {}
     )
-    scaling |= {name: tuple(given) for name, given in (("mean", mean), ("std", std)) if given}
+    scaling |= {name: given for name, given in preprocessing.items() if given}
     images = image_folder(folder, parse(Preprocess, values | scaling, origin="The preprocessing"))
-    (pixels,) = next(iter(images.inputs(MAX_SETS, limit=MAX_SETS)))
-    pixels = pixels.round().astype(np.uint8) if raw else pixels
-    return (pixels.transpose(0, 2, 3, 1) if channels_last else pixels if len(shape) == 4 else pixels[0],)
+    batches = images.inputs(MAX_SETS if len(shape) == 4 else 1, limit=None if whole else MAX_SETS)
+
+    def as_taken(batch: Arrays) -> Arrays:
+        pixels = batch[0].round().astype(np.uint8) if raw else batch[0]
+        return (pixels.transpose(0, 2, 3, 1) if channels_last else pixels if len(shape) == 4 else pixels[0],)
+
+    return Repeatable(lambda: map(as_taken, batches), len(batches))
 
 
 def _is_batched(port: Port) -> bool:
@@ -161,6 +178,7 @@ def _stated(ports: Sequence[Port], shapes: Shapes) -> dict[str, tuple[int, ...]]
                 remedy=f"Write it as NAME=1x3x224x224, for one of: {', '.join(port.name for port in ports)}.",
             )
         _check_shape(by_name[name], shape, "The shape given")
+        limits.check_batch(math.prod(shape) * np.dtype(by_name[name].dtype or "uint8").itemsize)
     return {by_name[name].name: shape for name, shape in shapes.items()}
 
 

@@ -27,7 +27,7 @@ def convert(
     """Write the model at `path` to `dest`, as `recipe` asks. Only INT8 reads `calibration`, and more than once.
 
     A `rough` file is for timing: it has the graph and the size of the real one, with ranges from the first image.
-    `validation` serves only to say whether the calibration images are like it.
+    `validation` never shapes the file: errors are measured on it, and the calibration images are compared with it.
     """
     original = source.read(path, recipe)
     if recipe.precision == "fp32":
@@ -44,7 +44,7 @@ def convert(
     source.write(write_qdq(scheme), dest, recipe)
     if rough:
         return plans.int8_plan(calibrated, scheme, "rough")
-    return plans.measured_plan(calibrated, scheme, settings.method, calibration, validation)
+    return plans.announce(plans.measured_plan(calibrated, scheme, settings.method, calibration, validation))
 
 
 def _least_effort(settings: QuantizationSettings, original: source.Source) -> QuantizationSettings:

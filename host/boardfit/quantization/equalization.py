@@ -20,9 +20,12 @@ from boardfit.spec.recipes import Recipe
 _STRENGTHS = (0.25, 0.5, 0.75)
 _SMALLEST_SHARE = 1 / 64
 """A channel that calibration found quieter than this may only have been waiting for another image."""
-_WORTH_RESCALING = 1
+_WORTH_RESCALING = 1.2
+"""The factor by which the noise must fall."""
+_WORTH_A_CEILING = 2
+"""Under a Relu6, a raised channel meets the ceiling on images that the float model would have passed whole."""
 _WORTH_A_GATE = 4
-"""The factor by which noise must fall before a sigmoid is given an extra node."""
+"""A sigmoid needs its input on the old scale, which takes an extra node."""
 _COMMUTING = ("Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize")
 
 
@@ -148,7 +151,9 @@ def _best_divisors(span: _Span, channels: Mapping[str, Channels], recipe: Recipe
         own = _noise(layer, candidates, steps, channels[nodes.name(nodes.operand(layer))].power, recipe)
         noise += own / (own[0] or 1)
     best = int(noise.argmin())
-    return candidates[best] if noise[best] * (_WORTH_A_GATE if span.sigmoids else _WORTH_RESCALING) < noise[0] else None
+    capped = any(nodes.op(value.producer()) == "Clip" for value in span.tensors)
+    worth = _WORTH_A_GATE if span.sigmoids else _WORTH_A_CEILING if capped else _WORTH_RESCALING
+    return candidates[best] if noise[best] * worth < noise[0] else None
 
 
 def _noise(layer: ir.Node, candidates: np.ndarray, steps: np.ndarray, power: np.ndarray, recipe: Recipe) -> np.ndarray:

@@ -22,7 +22,7 @@ Timer = Callable[[Sequence[Path]], Sequence[float]]
 
 _ROUNDS = 3
 _MOVES_PER_ROUND = 5
-_LEAST_IMAGES = 8
+_LEAST_IMAGES = 4
 _LEAST_COST = 0.02
 """As a share of the model's time. Smaller differences between two timings are noise."""
 _WORTH_SCORING = 0.8
@@ -54,9 +54,8 @@ def mix_precision(
     or if the search runs out of layers or `seconds`.
     """
     calibrated = calibrate(source.read(path, recipe), recipe, calibration, settings)
-    scheme = mixed_scheme(
-        calibrated, calibration, lambda file, _: good_enough(file), time_ms, max_slowdown=max_slowdown, seconds=seconds
-    )
+    pieces, limits = plans.trial_pieces(calibrated, calibration), {"max_slowdown": max_slowdown, "seconds": seconds}
+    scheme = mixed_scheme(calibrated, pieces, lambda file, _: good_enough(file), time_ms, **limits)
     if scheme is None:
         return None
     source.write(write_qdq(scheme), dest, recipe)
@@ -65,7 +64,7 @@ def mix_precision(
 
 def mixed_scheme(
     calibration: Calibration,
-    batches: Iterable[Arrays],
+    pieces: Sequence[Arrays],
     good_enough: Callable[[Path, float], bool],
     time_ms: Timer,
     *,
@@ -74,11 +73,10 @@ def mixed_scheme(
 ) -> Scheme | None:
     """`good_enough` is given each candidate's file and its squared relative output error."""
     deadline = time.monotonic() + seconds
-    pieces = plans.first_pieces(calibration, batches, max(plans.sensitivity_images(calibration), _LEAST_IMAGES))
     scheme, kept, limit_ms = calibration.scheme(), frozenset[str](), math.inf
     simulation = Simulation(scheme, pieces)
     error = scored_error = simulation.output_error()
-    sensitivities = simulation.sensitivities()
+    sensitivities = simulation.sensitivities(max(plans.sensitivity_images(calibration), _LEAST_IMAGES))
     waiting = [_with_readers(scheme, layer) for layer in sorted(sensitivities, key=lambda name: -sensitivities[name])]
 
     with tempfile.TemporaryDirectory(prefix="boardfit-") as folder:

@@ -85,10 +85,8 @@ class Simulation:
         self._types = {value.name: value.dtype.numpy() for value in graph.inputs if value.dtype is not None}
         self._exact = list(self._run((), self._heads))
 
-    def output_error(self, layers: Collection[str] | None = None) -> float:
-        """With the rounding of `layers` alone, or of them all."""
-        found = self._run(self._layers if layers is None else layers, self._heads)
-        return float(np.mean(list(_errors(zip(self._exact, found, strict=True)).values())))
+    def output_error(self) -> float:
+        return self._output_error(self._layers, len(self._pieces))
 
     def layer_errors(self) -> dict[str, float]:
         """The error in each layer's output, with all rounding on."""
@@ -96,14 +94,18 @@ class Simulation:
         errors = _errors(zip(self._run((), names), self._run(self._layers, names), strict=True))
         return {layer: errors[name] for layer, name in self._results.items()}
 
-    def sensitivities(self) -> dict[str, float]:
-        """The output error that each layer causes alone."""
+    def sensitivities(self, pieces: int) -> dict[str, float]:
+        """The output error that each layer causes alone, on that many of the pieces."""
         found = {}
         with events.progress("Measuring each layer's sensitivity", len(self._layers)) as report:
             for layer in self._layers:
-                found[layer] = self.output_error([layer])
+                found[layer] = self._output_error([layer], pieces)
                 report(len(found))
         return found
+
+    def _output_error(self, layers: Collection[str], pieces: int) -> float:
+        errors = _errors(zip(self._exact[:pieces], self._run(layers, self._heads), strict=False))
+        return float(np.mean(list(errors.values())))
 
     def _run(self, layers: Collection[str], names: list[str]) -> Iterator[Values]:
         feeds = {f"{layer}?": np.array(layer in layers) for layer in self._layers}

@@ -1,7 +1,7 @@
 """The record of a conversion, layer by layer, under the names that the user knows."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -65,10 +65,11 @@ def int8_plan(calibration: Calibration, scheme: Scheme, method: str) -> Quantiza
 def measured_plan(
     calibration: Calibration, scheme: Scheme, method: str, used: Iterable[Arrays], validation: Iterable[Arrays] = ()
 ) -> QuantizationPlan:
-    """With each layer's noise and sensitivity, and the findings, which are also emitted as cautions."""
+    """With each layer's noise and sensitivity, on the validation images if there are any, and with the findings."""
     plan, images = int8_plan(calibration, scheme, method), sensitivity_images(calibration)
-    simulation = Simulation(scheme, first_pieces(calibration, used, max(images, _LEAST_IMAGES)))
-    errors, own = simulation.layer_errors(), simulation.sensitivities() if images else {}
+    simulation = Simulation(scheme, trial_pieces(calibration, used, validation))
+    errors = simulation.layer_errors()
+    own = simulation.sensitivities(math.ceil(images / (calibration.source.batch or 1))) if images else {}
     total = sum(own.values()) or math.inf
     layers = [
         replace(
@@ -79,11 +80,15 @@ def measured_plan(
         for layer in plan.layers
     ]
     found = (*findings.about_data(calibration, used, validation), *findings.about_layers(calibration, scheme))
-    for finding in found[:_SHOWN_FINDINGS]:
-        events.emit(events.Caution(finding.text))
-    if len(found) > _SHOWN_FINDINGS:
-        events.emit(events.Caution(f"The quantization plan lists {len(found) - _SHOWN_FINDINGS} more such findings."))
     return replace(plan, layers=tuple(layers), output_noise_db=in_db(simulation.output_error()), findings=found)
+
+
+def announce(plan: QuantizationPlan) -> QuantizationPlan:
+    for finding in plan.findings[:_SHOWN_FINDINGS]:
+        events.emit(events.Caution(finding.text))
+    if (more := len(plan.findings) - _SHOWN_FINDINGS) > 0:
+        events.emit(events.Caution(f"The quantization plan lists {more} more such findings."))
+    return plan
 
 
 def sensitivity_images(calibration: Calibration) -> int:
@@ -95,8 +100,11 @@ def sensitivity_images(calibration: Calibration) -> int:
     return min(affordable, _MOST_IMAGES) if affordable >= _LEAST_IMAGES else 0
 
 
-def first_pieces(calibration: Calibration, batches: Iterable[Arrays], images: int) -> Sequence[Arrays]:
-    return list(observing.samples(batches, calibration.source.batch, images))
+def trial_pieces(calibration: Calibration, used: Iterable[Arrays], validation: Iterable[Arrays] = ()) -> list[Arrays]:
+    """The images that errors are measured on. Those that set the ranges can never be clipped, and so flatter them."""
+    count = max(sensitivity_images(calibration), min(calibration.images, _MOST_IMAGES))
+    size = calibration.source.batch
+    return list(observing.samples(validation, size, count)) or list(observing.samples(used, size, count))
 
 
 def _products(source: Source) -> list[ir.Node]:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from boardfit.quantization import nodes
+from boardfit.quantization.arithmetic import LARGEST_BIAS
 from boardfit.quantization.placement import rounded_values
 from boardfit.quantization.ranges import is_bounded
 from boardfit.quantization.scheme import Scheme
@@ -71,7 +72,7 @@ class _Writer:
             bias = self._store(weights.bias.astype(np.float32))
         else:
             scales = weights.scales * np.float32(self._scheme.grid(nodes.operand(layer)).scale)
-            levels = np.rint(weights.bias / scales).astype(np.int32)
+            levels = np.rint(weights.bias / scales).clip(-1.5 * LARGEST_BIAS, 1.5 * LARGEST_BIAS).astype(np.int32)
             bias = self._add("DequantizeLinear", [self._store(levels), self._store(scales)], axis=0)
         nodes.set_input(layer, 2, bias)
 

@@ -21,6 +21,8 @@ class QuantizationSettings(Settings):
     sensitivity_images: int | None = Field(default=None, ge=0, le=1024)
     keep_float: tuple[str, ...] = ()
     mixed_precision: bool = True
+    min_signal_db: float = Field(default=15.0, ge=0, le=80)
+    """What mixed precision aims at outside a job, where there is no score to go by."""
     qat: bool = True
 
     @model_validator(mode="after")
