@@ -1,1 +1,5 @@
-"""The closed loop: candidates, the latency model and the final proof."""
+"""The closed loop: what the device measures chooses the next candidate."""
+
+from boardfit.search.loop import optimize
+
+__all__ = ["optimize"]

@@ -64,7 +64,9 @@ class Job(Settings):
     @model_validator(mode="after")
     def _has_an_aim(self) -> Self:
         if not self.budget.limits_device and not self.budget.model_fields_set & {"accuracy_drop", "class_recall_drop"}:
-            raise ValueError("`budget` sets no limit. Add latency_ms, fps, speedup, size_mb, memory_mb or accuracy_drop.")
+            raise ValueError(
+                "`budget` sets no limit. Add latency_ms, fps, speedup, size_mb, memory_mb or accuracy_drop."
+            )
         return self
 
     @property

@@ -9,7 +9,8 @@ from boardfit.spec.settings import Settings
 
 class TrainingSettings(Settings):
     epochs: PositiveFloat | None = None
-    batch_size: int = Field(32, ge=2, le=4096)
+    batch_size: int | None = Field(None, ge=2, le=4096)
+    """Unless given, 32, or fewer where the images are large."""
     optimizer: Literal["muon", "adamw"] = "muon"
     learning_rate: float = Field(0.02, gt=0, le=1)
     """The size of a step as a share of each layer's own weights, so one value suits any checkpoint."""

@@ -17,6 +17,7 @@ from boardfit.training.terms import Term
 
 _RIDGE = 1e-3
 _MAX_FIT_ROWS = 8192
+_LEAST_STEPS_TO_JUDGE = 20
 
 
 def _resized(feature: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
@@ -116,7 +117,7 @@ class Distillation(Term):
         return on_outputs + on_features
 
     def review(self) -> None:
-        if not self._recent:
+        if len(self._recent) < _LEAST_STEPS_TO_JUDGE:
             return
         on_outputs, on_features = torch.stack(self._recent).mean(0).tolist()
         self._recent.clear()
@@ -127,7 +128,7 @@ class Distillation(Term):
             and on_outputs > 0.99 * self._output_losses[-3]
             and on_features > on_outputs > 0
         ):
-            self.feature_weight /= 2
+            self.feature_weight = self.feature_weight / 2
             del self._output_losses[:-2]
             weight = float(self.feature_weight)
             events.emit(events.Notice(f"The feature loss was stalling the training, so its weight is now {weight:g}."))

@@ -49,7 +49,9 @@ def distill(
     own = {key: settings.pop(key) for key in DistillationSettings.model_fields if key in settings}
     task = task or Classification()
     term = Distillation(teacher, task, parse(DistillationSettings, own, origin="The call"))
-    return train(student, as_batches(data), task, _schedule(data, epochs, minutes, settings), [term], title="Distilling")
+    return train(
+        student, as_batches(data), task, _schedule(data, epochs, minutes, settings), [term], title="Distilling"
+    )
 
 
 def sparsify(

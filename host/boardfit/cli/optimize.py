@@ -1,0 +1,56 @@
+"""`boardfit optimize`."""
+
+import shlex
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from boardfit.cli.options import Json, Ssh
+
+
+def optimize(
+    job: Annotated[Path, typer.Argument(metavar="JOB.yaml", help="The model, its data, the device and the budgets.")],
+    device: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PROFILE", help="In place of the job's device. Repeat it for a run on each."),
+    ] = None,
+    ssh: Ssh = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The run's folder. Unless given, one in ./runs named after the job."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Prune, distil and quantize until the budgets hold on the device. The same command resumes."""
+    started: float | None = time.monotonic()
+    from boardfit import devices
+    from boardfit.cli import terminal
+    from boardfit.spec import events, settings
+    from boardfit.spec.job import Job
+
+    # A slip in the job or a profile is reported before PyTorch takes its seconds to load.
+    named = device or [settings.load(Job, job).device]
+    profiles = [devices.load_profile(each, ssh=ssh) if each else None for each in named]
+    names = [profile.name for profile in profiles if profile]
+    if len(set(names)) < len(names):
+        raise typer.BadParameter("Two devices have the same name, so their runs would share a folder.")
+
+    from boardfit import search
+    from boardfit.cli import run_view
+
+    results = []
+    for profile in profiles:
+        folder = out / profile.name if out and profile and len(profiles) > 1 else out
+        with terminal.showing_events(), events.listening(run_view.show_iteration):
+            command = shlex.join(["boardfit", *sys.argv[1:]])
+            results.append(search.optimize(job, device=profile, ssh=ssh, out=folder, command=command, started=started))
+        started = None
+        if not as_json:
+            run_view.show_result(results[-1])
+    if as_json:
+        documents = [result.to_json() for result in results]
+        terminal.show_json(documents if len(documents) > 1 else documents[0])
+    raise typer.Exit(0 if all(result.met for result in results) else 1)

@@ -1,0 +1,127 @@
+"""A run's tables, as text that the terminal and the page both show."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from boardfit.runs import Iteration, Result
+
+NOTHING = "-"
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+    text_columns: int = 1
+
+
+def figure(value: float | None, unit: str = "") -> str:
+    """Three significant digits, and never an exponent."""
+    if value is None:
+        return NOTHING
+    decimals = 0 if abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2 if abs(value) >= 0.9995 else 3
+    return f"{value:,.{decimals}f}{unit}"
+
+
+def points(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:.2f}"
+
+
+def stages(result: Result) -> Table:
+    header = ["stage", "precision", "parameters", "size", "latency", result.metric_name, "compression", "speed-up"]
+    rows = [
+        [
+            stage.name + (f" ({stage.input_size} px)" if stage.input_size else ""),
+            stage.precision,
+            f"{stage.parameters:,}",
+            figure(stage.size_bytes / 1e6, " MB"),
+            figure(stage.latency_ms, " ms"),
+            points(stage.metric),
+            figure(stage.compression, "x"),
+            figure(stage.speedup, "x"),
+        ]
+        for stage in result.stages
+    ]
+    return Table(header, rows, 2)
+
+
+def budgets(result: Result) -> Table:
+    rows = [["met" if limit.met else "MISSED", limit.key, limit.wanted, limit.found] for limit in result.limits]
+    return Table(["", "budget", "wanted", "found"], rows, 4)
+
+
+def accuracy(result: Result) -> str:
+    drop, samples = result.drop, result.best.score["samples"]
+    return (
+        f"{result.metric_name} went from {result.baseline.metric:.2f} to {result.best.metric:.2f}: a drop of "
+        f"{drop.points:.2f} points (95% interval {drop.low:.2f} to {drop.high:.2f}), on {samples:,} images that "
+        f"guided no choice, scored on the {result.scored_on}."
+    )
+
+
+ITERATION_HEADER = ["#", "ratio", "input", "precision", "latency", "speed-up", "size", "score", "decision"]
+
+
+def iteration(row: Iteration) -> list[str]:
+    return [
+        str(row.number),
+        f"{row.ratio:.3f}",
+        f"{row.input_size} px",
+        row.precision,
+        figure(row.latency_ms, " ms"),
+        figure(row.speedup, "x"),
+        figure(row.size_bytes / 1e6, " MB"),
+        points(row.metric),
+        row.decision,
+    ]
+
+
+def iterations(result: Result) -> Table:
+    return Table(ITERATION_HEADER, [iteration(row) for row in result.iterations], len(ITERATION_HEADER))
+
+
+def front(rows: Sequence[Iteration], higher_is_better: bool) -> list[Iteration]:
+    """The scored candidates that no other beats in both latency and score, from the fastest."""
+    sign, kept = (1 if higher_is_better else -1), []
+    best = float("-inf")
+    for _, _, _, row in sorted(
+        (row.latency_ms, -sign * row.metric, row.number, row)
+        for row in rows
+        if row.metric is not None and row.latency_ms
+    ):
+        if row.metric is not None and sign * row.metric > best:
+            best = sign * row.metric
+            kept.append(row)
+    return kept
+
+
+def comparison(results: Sequence[Result]) -> Table:
+    header = [
+        "run",
+        "device",
+        "budgets",
+        "metric",
+        "score",
+        "drop",
+        "latency",
+        "speed-up",
+        "size",
+        "compression",
+        "time",
+    ]
+    rows = [
+        [
+            str(result.folder),
+            result.best.device.name if result.best.device else NOTHING,
+            "met" if result.met else "MISSED",
+            result.metric_name,
+            points(result.best.metric),
+            points(result.drop.points),
+            figure(result.best.latency_ms.p50, " ms"),
+            figure(result.speedup, "x"),
+            figure(result.best.size_bytes / 1e6, " MB"),
+            figure(result.compression, "x"),
+            figure(result.elapsed_s / 60, " min"),
+        ]
+        for result in results
+    ]
+    return Table(header, rows, 4)

@@ -1,0 +1,97 @@
+"""The closed loop."""
+
+import hashlib
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from boardfit import devices
+from boardfit.models import Workload, load_workload
+from boardfit.runs import Result, load_result, open_run
+from boardfit.search import strategies
+from boardfit.search.context import Search
+from boardfit.search.delivery import deliver
+from boardfit.search.preflight import preflight
+from boardfit.search.recovery import starting_point
+from boardfit.search.trials import log
+from boardfit.spec import events, settings
+from boardfit.spec.files import sha256
+from boardfit.spec.job import Job
+from boardfit.spec.profile import Profile
+from boardfit.training.hardware import training_device
+from boardfit_core.errors import InputError
+
+
+def optimize(
+    job: Job | dict[str, Any] | str | os.PathLike[str],
+    *,
+    device: Profile | str | os.PathLike[str] | None = None,
+    ssh: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    command: str = "",
+    started: float | None = None,
+) -> Result:
+    """Fit a model to its budgets on a device. Called again, it resumes, or returns the finished result.
+
+    `job` is a job file, or the same settings as a dict or a `Job`. A missed budget is no error: see `Result.met`.
+    `command` is recorded in the result, and `started` is when `budget.minutes` began, by `time.monotonic`.
+    """
+    started = time.monotonic() if started is None else started
+    name = "run" if isinstance(job, Job | dict) else Path(job).stem
+    job = read_job(job)
+    if (device := device or job.device) is None:
+        raise InputError(
+            "The job names no device.", remedy="Add `device: cpu`, or another that `boardfit devices` lists."
+        )
+    profile = devices.load_profile(device, ssh=ssh)
+    training_device(job.training)
+    with devices.connect(profile) as connected:
+        workload = load_workload(job.model, job.data, job.task, job.metric)
+        identity = _identity(job, workload, connected)
+        folder = Path(out) if out else Path("runs") / f"{name}-{profile.name}-{_digest(identity)[:8]}"
+        with open_run(folder, identity, started) as run:
+            if run.is_finished:
+                events.emit(events.Notice(f"This run is already finished, in {folder}."))
+                return load_result(folder)
+            return _close_the_loop(Search(job, workload, connected, run), command)
+
+
+def _close_the_loop(search: Search, command: str) -> Result:
+    original = preflight(search)
+    start = starting_point(search, original)
+    if search.job.search.ratio is not None:
+        trials = strategies.at_ratio(search, original, start)
+    elif search.job.search.step is not None:
+        trials = strategies.stepwise(search, original, start)
+    elif search.job.budget.limits_device:
+        trials = strategies.most_accurate(search, original, start)
+    else:
+        trials = strategies.fastest(search, original, start)
+    best = strategies.winner(search, original, trials)
+    log(search, original, trials[-1], "stop")
+    return deliver(search, original, best, trials, command)
+
+
+def read_job(job: Job | dict[str, Any] | str | os.PathLike[str]) -> Job:
+    if isinstance(job, Job):
+        return job
+    return settings.parse(Job, job, origin="The job") if isinstance(job, dict) else settings.load(Job, Path(job))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()
+
+
+def _identity(job: Job, workload: Workload, device: devices.Device) -> dict[str, str]:
+    """Content counts and paths do not, so a project that was moved still resumes."""
+    told = job.model_dump(mode="json", exclude={"model", "data", "task", "device"})
+    weights = job.student and job.student.weights
+    reached_by = {"name", "description", "ssh", "address", "token_file", "certificate"}
+    parts = {
+        "the job's settings": (told, job.data.augment, weights and weights.is_file() and sha256(weights)),
+        "the model or its data": workload.fingerprint,
+        "the device profile": device.profile.model_dump(mode="json", exclude=reached_by),
+        "the device or its runtime": (str(device.info.hardware), device.info.runtime.version),
+    }
+    return {part: _digest(value) for part, value in parts.items()}

@@ -1,0 +1,83 @@
+"""The models that a search makes on its way. Each is a snapshot in the run's folder, and a record of its past."""
+
+import copy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from boardfit.models import build_model
+from boardfit.models.snapshots import load_snapshot, save_snapshot, snapshot_plan
+from boardfit.search.context import Search
+from boardfit.spec.device import Record
+from boardfit.spec.files import sha256
+from boardfit.spec.model import ModelSpec
+from boardfit.spec.pruning import PruningPlan
+
+ORIGINAL = "original"
+
+
+class Student(Record):
+    name: str
+    sha256: str
+    parameters: int
+    ratio: float = 0
+    size: int | None = None
+    other_architecture: bool = False
+    work_share: float = 1
+    """Its multiplications over the original's."""
+    cut_as: "Student | None" = None
+    """Itself straight after its last cut, where it has been trained since."""
+    trained: bool = False
+    skipped: tuple[tuple[tuple[str, ...], str], ...] = ()
+
+    @property
+    def is_original(self) -> bool:
+        return self.name == ORIGINAL and self.size is None
+
+
+def snapshot_of(search: Search, name: str) -> Path:
+    folder = "stages" if name == ORIGINAL else "candidates"
+    return search.run.path / folder / f"{name}.safetensors"
+
+
+def source_of(search: Search, other_architecture: bool) -> ModelSpec:
+    if other_architecture and search.job.student:
+        return search.job.student
+    return search.workload.source
+
+
+def keep(
+    search: Search, name: str, model: nn.Module, plan: PruningPlan, parent: Student | None = None, **changes: Any
+) -> Student:
+    """Save `model`, whose structure is `plan`. Its record is `parent`'s, with `changes`."""
+    past = (dict(parent) if parent else {}) | changes
+    path = snapshot_of(search, name)
+    save_snapshot(path, model, [plan], source_of(search, past.get("other_architecture", False)))
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    return Student(**past | {"name": name, "sha256": sha256(path), "parameters": parameters})
+
+
+def is_intact(search: Search, student: Student) -> bool:
+    path = snapshot_of(search, student.name)
+    return path.exists() and sha256(path) == student.sha256
+
+
+def once(search: Search, name: str, make: Callable[[], Student]) -> Student:
+    return search.run.remember(name, Student, make, lambda student: is_intact(search, student))
+
+
+def plan_of(search: Search, student: Student) -> PruningPlan:
+    return PruningPlan() if student.name == ORIGINAL else snapshot_plan(snapshot_of(search, student.name))
+
+
+def model_of(search: Search, student: Student) -> nn.Module:
+    """A model of the caller's own. What the user froze to train the original is free to learn here."""
+    if student.other_architecture:
+        model = build_model(source_of(search, True), weights=False)
+    else:
+        model = copy.deepcopy(search.workload.model)
+    if student.name != ORIGINAL:
+        model = load_snapshot(snapshot_of(search, student.name), model)
+    return model.requires_grad_(True).eval()
