@@ -17,6 +17,7 @@ from boardfit_core.failures import ModelFailed
 
 _NOTHING = wire.Nothing()
 _WARMUP_ROUND_S = 0.025
+_MAX_WARMUP_ROUNDS = 120
 _STEADY = 0.97
 _MAX_READINGS = 300
 # Past this, cold caches are too small a part of an inference to be worth an untimed one.
@@ -45,14 +46,16 @@ class _Timed:
         timings: list[float] = []
         spent_s = 0.0
         while True:
-            warm = self._round(wire.Sample(seconds=_WARMUP_ROUND_S, keep=200), "warming up")
+            seconds = max(_WARMUP_ROUND_S, self.plan.max_warmup_s / _MAX_WARMUP_ROUNDS)
+            warm = self._round(wire.Sample(seconds=seconds, keep=100), "warming up")
+            self.report.warmup_runs += warm.inferences
             timings += warm.timings_ms
             spent_s += warm.seconds
             *_, before, last = latency.blocks(timings, 3) if len(timings) >= 3 else (0, median(timings))
             self.report.steady = last >= _STEADY * before
             settled = self.report.steady and len(timings) >= 3 and spent_s >= self.plan.min_warmup_s
             if settled or spent_s >= self.plan.max_warmup_s:
-                self.report.warmup_runs, self.typical_ms = len(timings), last
+                self.typical_ms = last
                 return
 
     def sample(self, started_s: float, *, in_turn: bool) -> None:

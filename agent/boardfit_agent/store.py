@@ -39,7 +39,7 @@ class Store:
         path = self._path(sha256)
         if size_bytes > self.max_upload_bytes:
             raise InputError(
-                f"A file of {size_bytes / 1e6:,.1f} MB is over the agent's limit of {self.max_upload_bytes / 1e6:,g} MB.",
+                f"A file of {size_bytes / 1e6:,.1f} MB is over the agent's cap of {self.max_upload_bytes / 1e6:,g} MB.",
                 remedy="Start the agent with a higher --max-upload-mb and --max-store-mb.",
             )
         self.make_room(size_bytes)
@@ -68,15 +68,18 @@ class Store:
         """Lay files out in `folder` under their own names. There they outlive being dropped from the store."""
         paths = [folder / _inside(file.path) for file in files]
         for file, path in zip(files, paths):
-            if not self.has(file.sha256):
-                raise NotStored(f"{file.path} is not in the agent's store.", remedy="Raise its --max-store-mb.")
             try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                # A copy or a hard link: ONNX Runtime refuses side files behind symbolic links.
-                os.link(self._path(file.sha256), path)
+                os.utime(self._path(file.sha256))
+                # ONNX Runtime refuses side files behind symbolic links.
+                os.link(self._path(file.sha256), _made(path.parent) / path.name)
+            except FileNotFoundError:
+                raise NotStored(
+                    "The model and its inputs are not all in the agent's store.",
+                    remedy="If they do not fit in it together, start the agent with a higher --max-store-mb.",
+                ) from None
             except (FileExistsError, NotADirectoryError) as error:
                 raise InputError(f"The model names {file.path[:200]!r} twice.") from error
-            except OSError:
+            except OSError:  # A file system without hard links.
                 shutil.copyfile(self._path(file.sha256), path)
         return paths
 

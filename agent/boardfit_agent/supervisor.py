@@ -120,7 +120,7 @@ class Worker:
         return ModelFailed(
             f"The runtime {how} while {doing}.",
             cause=self._last_words(),
-            remedy="If `boardfit doctor` finds the runtime sound, this model is the cause: try another opset or provider.",
+            remedy="If `boardfit doctor` finds the runtime sound, try the model in another opset or precision.",
         )
 
     def _last_words(self) -> str:

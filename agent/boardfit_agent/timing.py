@@ -36,7 +36,7 @@ def sample(inferences: Iterator[Inference], request: wire.Sample) -> wire.Round:
     waited_s = max((wait - waits.get(thread, 0) for thread, wait in system.waits_s().items()), default=0)
     keep = min(request.keep, len(timings))
     kept = [timings[index * len(timings) // keep] for index in range(keep)]
-    return wire.Round(timings_ms=kept, seconds=end - began, waited_s=waited_s)
+    return wire.Round(timings_ms=kept, seconds=end - began, waited_s=waited_s, inferences=len(timings))
 
 
 def sustain(streams: Sequence[Inference], seconds: float) -> wire.Throughput:

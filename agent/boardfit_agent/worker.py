@@ -82,7 +82,9 @@ class Model:
         )
 
     def outputs(self, _: wire.Nothing) -> wire.Batch:
-        return tensors.pack(self._inferences[0]())
+        outputs = self._inferences[0]()
+        # Sequences and maps can be timed, though not sent.
+        return tensors.pack(outputs) if all(isinstance(output, np.ndarray) for output in outputs) else wire.Batch()
 
     def placement(self, _: wire.Nothing) -> wire.Placement:
         # These hold the timed session, which the runtime is about to unload.

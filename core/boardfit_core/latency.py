@@ -46,7 +46,8 @@ def median_interval(timings: Sequence[float]) -> tuple[float, float]:
     medians = blocks(timings)
     mean = sum(medians) / len(medians)
     deviation = math.sqrt(sum((value - mean) ** 2 for value in medians) / (len(medians) - 1))
-    half = _STUDENT_95[len(medians) - 2] * deviation / math.sqrt(len(medians))
+    # A median wanders further than a mean does, by the root of pi over two.
+    half = _STUDENT_95[len(medians) - 2] * deviation * math.sqrt(math.pi / 2 / len(medians))
     middle = median(timings)
     return max(middle - half, min(timings)), min(middle + half, max(timings))
 

@@ -6,14 +6,16 @@ from typing import Iterable
 
 import numpy as np
 
-from boardfit_core import wire
+from boardfit_core import limits, wire
 from boardfit_core.errors import InputError
 
 _NUMERIC = {"bool", "float16", "float32", "float64"} | {f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
 
 
 def pack(arrays: Iterable[np.ndarray]) -> wire.Batch:
-    return wire.Batch(tensors=[_pack(np.asarray(array)) for array in arrays])
+    arrays = [np.asarray(array) for array in arrays]
+    limits.check_batch(sum(array.nbytes for array in arrays))
+    return wire.Batch(tensors=map(_pack, arrays))
 
 
 def unpack(batch: wire.Batch) -> tuple[np.ndarray, ...]:

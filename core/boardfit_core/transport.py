@@ -8,7 +8,6 @@ import re
 from typing import Iterable, Iterator
 
 from boardfit_core import limits, wire
-from boardfit_core.errors import InputError
 
 # gRPC reads these when it is first imported. No child of ours uses gRPC, and its fork handlers hang or crash in
 # children that do not, such as a DataLoader's workers.
@@ -54,11 +53,7 @@ def joined(stream: Iterable[wire.Piece]) -> Iterator[bytes]:
     for piece in stream:
         parts.append(piece.data)
         size += len(piece.data)
-        if size > limits.MAX_BATCH_BYTES:
-            raise InputError(
-                f"A batch of inputs or outputs is over {limits.MAX_BATCH_BYTES // 10**6:,} MB.",
-                remedy="Use smaller batches.",
-            )
+        limits.check_batch(size)
         if piece.last:
             whole, parts, size = b"".join(parts), [], 0
             yield whole

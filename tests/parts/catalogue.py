@@ -76,6 +76,10 @@ def old_board(folder, *packages):
     pip("download", "3.8", f"--dest={folder}/wheels", "grpcio", "protobuf", "typing-extensions")
 
 
+def old_libraries(folder, *packages):
+    environment(folder, *packages, base=python38(folder / "base"))
+
+
 def python38(spare_folder):
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     for candidate in [*pyenv.glob("versions/3.8*/bin/python"), shutil.which("python3.8")]:
@@ -132,10 +136,14 @@ def rknn_toolkit(folder, version):
 SSHD = Part("sshd", ssh_server, ("openssh-server", "openssh-client"))
 # As JetPack 5 comes: Python 3.8, NumPy 1 and a runtime, with none of the agent's own needs. Those are in wheels/.
 PYTHON38 = Part("python38", old_board, ("numpy==1.24.4", "onnxruntime==1.19.2"))
+# The oldest of each library that the agent is declared to work with.
+OLDEST = Part(
+    "oldest", old_libraries, ("numpy==1.21.6", "onnxruntime==1.15.1", "grpcio==1.48.2", "six", "protobuf==3.19.6")
+)
 OPENVINO = Part("openvino", environment, ("onnxruntime-openvino==1.24.1", *AGENT_NEEDS))
 # The CUDA build without CUDA's libraries: it lists the provider, and then runs on the CPU.
 CUDA = Part("cuda", environment, ("onnxruntime-gpu==1.32.*", *AGENT_NEEDS))
 AARCH64 = Part("aarch64", arm_board, ("python3", "libstdc++6"))
 RKNN = Part("rknn", rknn_toolkit, ("2.5.0",))
 
-PARTS = [RKNN, SSHD, PYTHON38, OPENVINO, CUDA, AARCH64]
+PARTS = [RKNN, SSHD, PYTHON38, OLDEST, OPENVINO, CUDA, AARCH64]

@@ -105,6 +105,9 @@ class OnnxRuntime(Runtime):
         level = settings.pop("graph_optimization", "all")
         if level not in _LEVELS:
             raise InputError(f"`graph_optimization` is {level[:40]!r}.", remedy=f"Use one of: {', '.join(_LEVELS)}.")
+        # CUDA libraries installed by pip are found only by an application that asks for them.
+        if settings.pop("preload_dlls", "").lower() in ("true", "1"):
+            ort.preload_dlls()
         options = ort.SessionOptions()
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{_LEVELS[level]}")
         options.intra_op_num_threads = target.threads

@@ -25,6 +25,8 @@ class Package:
     provider_options: dict[str, dict[str, str]] = field(default_factory=dict)
     runtime_options: dict[str, str] = field(default_factory=dict)
     """What this file needs of the runtime. The profile's own options win."""
+    narrowed: bool = False
+    """The provider computes in FP16, whatever the file says."""
 
 
 class Backend(Protocol):
@@ -37,6 +39,9 @@ class Backend(Protocol):
 
     def package(self, path: Path) -> Package:
         """Convert the user's file if the runtime needs that, and refuse one that the device cannot run."""
+
+    def deployable(self, path: Path) -> Path:
+        """The file to deliver for `path`: itself, or its conversion, written beside it."""
 
     def evidence(self, package: Package, reported: Evidence) -> Evidence:
         """What the agent reported of the placement, with whatever the host knows besides."""

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -47,6 +46,7 @@ class Blob:
 class Client:
     def __init__(self, endpoint: Endpoint, name: str, stall_s: float) -> None:
         self._name, self._stall_s = name, stall_s
+        self._closed = False
         self._metadata = [("authorization", f"Bearer {endpoint.token}")]
         # Without a pool of its own, a new channel would inherit an old one's back-off.
         options = [*transport.OPTIONS, ("grpc.use_local_subchannel_pool", 1)]
@@ -55,11 +55,10 @@ class Client:
         else:
             credentials = grpc.ssl_channel_credentials(endpoint.certificate)
             self._channel = grpc.secure_channel(endpoint.address, credentials, options)
-        self._pid = os.getpid()
 
     def close(self) -> None:
-        if os.getpid() == self._pid:
-            self._channel.close()
+        self._closed = True
+        self._channel.close()
 
     def describe(self, request: wire.DescribeRequest) -> wire.Description:
         (answer,) = self._answers("Describe", request, f"Asking {self._name} what it is")
@@ -100,6 +99,8 @@ class Client:
             return list(transport.joined(pieces))
 
     def _pieces(self, method: str, request: Any, on_phase: Callable[[str], None]) -> Generator[wire.Piece]:
+        if self._closed:
+            raise LinkLost(f"The link to {self._name} is closed.")
         kind = self._channel.stream_stream if isinstance(request, Iterator) else self._channel.unary_stream
         stub = kind(
             f"/{transport.SERVICE}/{method}", lambda message: message.SerializeToString(), wire.Event.FromString

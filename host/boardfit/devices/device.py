@@ -34,6 +34,7 @@ _COOLED_BY_C = 5
 
 @dataclass(frozen=True)
 class _Subject:
+    path: Path
     package: Package
     sets: list[Arrays]
     shipment: requests.Shipment
@@ -70,7 +71,7 @@ class Device:
 
     def deployable(self, path: Path | str) -> Path:
         """The file that really runs."""
-        return self.package(path).path
+        return self._backend.deployable(Path(path))
 
     def measure(
         self, path: Path | str, options: MeasureOptions | None = None, inputs: Arrays | None = None
@@ -153,7 +154,7 @@ class Device:
         package = self.package(path)
         sets = model_inputs.input_sets(package.inputs, options.shapes, given)
         sustain = model_inputs.rebatched(package.inputs, sets[0], options.batch) if options.batch else None
-        return _Subject(package, sets, requests.shipment(self.profile, package, sets, sustain))
+        return _Subject(Path(path), package, sets, requests.shipment(self.profile, package, sets, sustain))
 
     def _cool_from(self, hot: Conditions) -> None:
         """Wait until nothing throttles and the hottest sensor has fallen a few degrees."""
@@ -190,7 +191,7 @@ class Device:
         cautions += [f"The timing was disturbed: {'; '.join(disturbances)}."] * bool(disturbances)
         cautions += readings.doubts_about(report, figures, drift)
         return Measurement(
-            model=str(package.path),
+            model=str(subject.path),
             sha256=subject.shipment.sha256,
             precision=package.precision,
             size_bytes=sum(file.size_bytes for file in subject.shipment.files),
@@ -228,15 +229,18 @@ class Device:
         )
 
     def _agreement(self, subject: _Subject, report: wire.Report, cautions: list[str]) -> Agreement | None:
+        if not report.outputs.tensors:
+            cautions.append("The outputs were not compared with the host's, since they are not all tensors.")
+            return None
+        package = subject.package
+        precision = "fp16" if package.narrowed and package.precision == "fp32" else package.precision
         try:
             reference = self._backend.reference(subject.package)
             expected = next(reference([subject.sets[0]])) if reference else None
         except InputError as error:
             cautions.append(f"The outputs were not compared with the host's. {error.fact}")
             return None
-        return (
-            None if expected is None else agreement(expected, tensors.unpack(report.outputs), subject.package.precision)
-        )
+        return None if expected is None else agreement(expected, tensors.unpack(report.outputs), precision)
 
 
 def agreement(expected: Arrays, actual: Arrays, precision: Precision) -> Agreement:

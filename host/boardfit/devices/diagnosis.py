@@ -91,10 +91,13 @@ def _machine(profile: Profile, info: DeviceInfo, description: wire.Description) 
 def _runtime(profile: Profile, runtime: RuntimeInfo) -> Iterator[Finding]:
     needed = runtime.name == profile.runtime
     if runtime.problem:
-        fact = f"{runtime.name} does not load{'' if needed else ', and this profile does not need it'}."
-        yield Finding(
-            state="problem" if needed else "note", fact=fact, cause=runtime.problem, remedy=_INSTALL[runtime.name]
-        )
+        # A runtime's own message may end with its remedy, indented.
+        cause, _, remedy = runtime.problem.partition("\n  ")
+        if needed:
+            fact = f"{runtime.name} does not load."
+            yield Finding(state="problem", fact=fact, cause=cause, remedy=remedy or _INSTALL[runtime.name])
+        else:
+            yield Finding(state="note", fact=f"{runtime.name} does not load, and is not needed.", cause=cause)
         return
     details = [f"opset {runtime.max_opset} and IR {runtime.max_ir_version} at most"] * bool(runtime.max_ir_version)
     details += [f"{name} {version}" for name, version in runtime.versions.items()]
@@ -144,5 +147,5 @@ def _steadiness(conditions: Conditions) -> Iterator[Finding]:
         yield Finding(
             state="note",
             fact=f"These clocks follow the load, so a model that runs now and then is slower: {', '.join(scaling)}.",
-            remedy="Measure with the settings that production uses. `jetson_clocks` or the performance governor fixes them.",
+            remedy="Measure as production runs. To hold them, use `jetson_clocks` or the performance governor.",
         )

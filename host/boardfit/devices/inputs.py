@@ -27,7 +27,7 @@ def input_sets(ports: Sequence[Port], shapes: Shapes, given: Arrays | None) -> l
         generator = np.random.default_rng(0)
         return [tuple(noise_for(port, stated.get(port.name), generator) for port in ports)]
     given = typed(ports, given)
-    if not given or not _is_batched(ports[0]):
+    if not given or not _is_batched(ports[0]) or given[0].ndim != len(ports[0].shape):
         sets = [given]
     elif not given[0].size:
         raise InputError("The inputs given hold no samples.")

@@ -33,13 +33,17 @@ class Link:
     def __enter__(self) -> Self:
         """The first connection is not retried: an agent that is not there is most likely not coming."""
         self._open()
+        self._in_use = True
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._in_use = False
         self._stack.close()
 
     def persist(self, work: Callable[[Client], T]) -> T:
         """Do `work`, which must be safe to repeat from its start."""
+        if not self._in_use:
+            raise InputError(f"{self._profile.name} was used after its `with connect(...)` block had ended.")
         for _ in range(_ATTEMPTS - 1):
             try:
                 return work(self.client)

@@ -23,10 +23,18 @@ _STOP_S = 5
 
 @contextmanager
 def endpoint(profile: Profile) -> Iterator[Endpoint]:
-    home = cache_folder("agent").absolute()
-    command = [profile.python, str(_archive())] if profile.python else [sys.executable, "-P", "-m", "boardfit_agent"]
+    try:
+        home = cache_folder("agent").absolute()
+        log = tempfile.TemporaryFile(dir=home)  # noqa: SIM115
+    except OSError as error:
+        raise InputError(
+            "The agent's folder could not be written.",
+            cause=f"{error.filename}: {error.strerror}",
+            remedy="Free some space, or set BOARDFIT_CACHE to another folder.",
+        ) from error
+    command = [profile.python, _archive(home)] if profile.python else [sys.executable, "-P", "-m", "boardfit_agent"]
     token = secrets.token_urlsafe(32)
-    with tempfile.TemporaryFile() as log:
+    with log:
         try:
             process = subprocess.Popen(
                 [*command, "--home", str(home), "--owner", str(os.getpid())],
@@ -70,9 +78,9 @@ def _port(process: subprocess.Popen[bytes], token: str) -> int | None:
     return None
 
 
-def _archive() -> Path:
-    path = cache_folder("agent").absolute() / f"agent-{archive.build()}.zip"
+def _archive(home: Path) -> str:
+    path = home / f"agent-{archive.build()}.zip"
     if not path.exists():
         with atomic(path) as scratch:
             scratch.write_bytes(archive.contents())
-    return path
+    return str(path)

@@ -41,7 +41,12 @@ class OnnxBackend:
             self._target = _TARGETS.get(self._provider, self._provider.removesuffix("ExecutionProvider").lower())
         else:
             self._target = "arm" if not self._is_x86 else "x86" if self._saturates else "x86-vnni"
-        on_cpu = profile.provider_options.get(self._provider, {}).get("device_type", "CPU").startswith("CPU")
+        options = profile.provider_options.get(self._provider, {})
+        on_cpu = options.get("device_type", "CPU").startswith("CPU")
+        # OpenVINO's GPU and NPU devices take FP16 unless told otherwise.
+        self._narrows = options.get("precision", "FP32" if on_cpu else "FP16") == "FP16" or any(
+            options.get(flag, "").lower() in ("true", "1") for flag in ("trt_fp16_enable", "trt_bf16_enable")
+        )
         self._saturates &= not self.is_accelerator or (self._target == "openvino" and on_cpu)
 
     def recipe(self, precision: Precision) -> Recipe | None:
@@ -69,7 +74,7 @@ class OnnxBackend:
         if summary.precision == "int8":
             self._check_int8(path, summary)
         sides = tuple(file.relative_to(path.parent).as_posix() for file in summary.side_files)
-        package = Package(path, summary.inputs, summary.precision, sides, onnx=path)
+        package = Package(path, summary.inputs, summary.precision, sides, onnx=path, narrowed=self._narrows)
         if self._target != "tensorrt" or summary.precision == "fp32":
             return package
         options = {"trt_fp16_enable": "True"}
@@ -81,6 +86,9 @@ class OnnxBackend:
             # ONNX Runtime's own rewrites would quantize the biases before TensorRT saw the graph.
             runtime_options={"graph_optimization": "disable"},
         )
+
+    def deployable(self, path: Path) -> Path:
+        return path
 
     def evidence(self, package: Package, reported: Evidence) -> Evidence:
         return reported
@@ -96,7 +104,8 @@ class OnnxBackend:
         ):
             if has > most:
                 raise InputError(
-                    f"{path} has {what} {has}, and ONNX Runtime {runtime.version} on {self._info.name} reads up to {most}.",
+                    f"{path} has {what} {has}, too new for {self._info.name}.",
+                    cause=f"ONNX Runtime {runtime.version} reads up to {what} {most}.",
                     remedy=f"Export it with `boardfit.export_onnx(..., max_opset={runtime.max_opset}, "
                     f"max_ir_version={runtime.max_ir_version})`, or update the device's runtime.",
                 )

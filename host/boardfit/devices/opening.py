@@ -38,7 +38,7 @@ def connect(profile: Profile | str | Path) -> Iterator["Device"]:
             raise DeviceError(
                 f"{profile.runtime} does not load on {profile.name}.",
                 cause=info.runtime.problem,
-                remedy="Install it for the agent's Python, or set `python` in the profile. `boardfit doctor` says more.",
+                remedy="Install it for the agent's Python, or set `python` in the profile.",
             )
 
         from boardfit.devices.device import Device
@@ -66,7 +66,8 @@ def require_expected(profile: Profile, info: DeviceInfo) -> None:
         raise WrongHardware(
             f"The profile {profile.name} is for {profile.expects.name}, and {where} is not one.",
             cause=f"It is: {info.hardware}. Its device tree does not name {' or '.join(profile.expects.compatible)}.",
-            remedy="Say where the board is with --ssh USER@HOST, or choose a profile from `boardfit devices`.",
+            remedy="Say where the board is with --ssh USER@HOST, or choose a profile from `boardfit devices`."
+            + "\nWith no board, `boardfit rknn simulate` gives placement and outputs." * (profile.runtime == "rknn"),
         )
     if profile.address and info.agent_build != archive.build():
         raise Refused(

@@ -71,6 +71,10 @@ def _read(path: Path, *, remote: bool, depth: int) -> dict[str, Any]:
         base.pop("description", None)
     if any(key in values for key in _WHEREABOUTS):
         base |= dict.fromkeys(_WHEREABOUTS)
+    if "providers" in values and isinstance(inherited := base.get("provider_options"), dict):
+        base["provider_options"] = {
+            name: given for name, given in inherited.items() if name in str(values["providers"])
+        }
 
     # Paths are relative to the file that gives them. Links stay unresolved, since a venv's python is one.
     here = not remote and not (base | values).get("ssh")

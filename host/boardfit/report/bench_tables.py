@@ -78,7 +78,8 @@ def details(measurement: Measurement) -> Iterator[str]:
         streams = f"{sustained.streams} stream{'s' * (sustained.streams > 1)}"
         yield f"The fps was sustained for {sustained.seconds:.0f} s with {streams} at batch {sustained.batch}."
     cached = ", with a cached engine" if measurement.engine_cached else ""
-    yield f"Loading took {_duration(measurement.load_s)} and the first inference {_duration(measurement.build_s)}{cached}."
+    load, build = _duration(measurement.load_s), _duration(measurement.build_s)
+    yield f"Loading took {load} and the first inference {build}{cached}."
     if not measurement.accelerator_memory_counted:
         yield "The accelerator's own memory could not be counted."
 
