@@ -74,8 +74,8 @@ def test_the_published_coco_layout_gives_both_splits(tmp_path):
         (lambda d: d["annotations"][0].update(image_id=5), "image_id 5"),
         (lambda d: d["annotations"][0].pop("bbox"), "'bbox' is missing"),
         (lambda d: d["images"][1].update(id=100), "same id"),
-        (lambda d: d["images"][0].update(file_name="gone.png"), "gone.png, which was not found"),
-        (lambda d: d["images"][2].update(file_name="gone.png"), "gone.png could not be read"),
+        (lambda d: d["images"][0].update(file_name="gone.png"), "gone.png could not be read"),
+        (lambda d: [i.update(file_name="gone.png") for i in d["images"]], "gone.png, which was not found"),
     ],
 )
 def test_a_broken_coco_file_names_its_fault(tmp_path, change, message):
@@ -232,3 +232,25 @@ def test_a_damaged_label_file_gives_sound_boxes_or_a_message(tmp_path, writer, v
             assert set(boxes.labels) <= set(range(len(listing.classes)))
 
     check()
+
+
+def test_names_that_macos_spelt_find_their_files(tmp_path):
+    path = files.as_coco(tmp_path)
+    dataset = read(write(path, unicodedata.normalize("NFD", path.read_text())))
+    assert (dataset.classes, boxes_of(dataset)) == (CLASSES, TRUTH)
+
+
+def test_classes_that_differ_only_in_case_are_pointed_out(photos):
+    seen = []
+    with events.listening(seen.append):
+        read(write(photos / "labels.csv", "img/a 1.png,OK\nimg/b.png,ok"))
+    assert "`OK` and `ok`" in seen[0].text
+
+
+def test_boxes_follow_images_that_were_shrunk_after_labelling(tmp_path):
+    save(tmp_path / "a.png", noise(0, (40, 80, 3)))
+    write(tmp_path / "a.xml", files.voc_xml([(40, 20, 120, 60, 0)], size=(320, 160)))
+    seen = []
+    with events.listening(seen.append):
+        assert boxes_of(read(tmp_path)) == [[(10, 5, 30, 15, 0)]]
+    assert "is 80 x 40, but its labels say 320 x 160" in seen[0].text

@@ -49,8 +49,8 @@ def test_a_checkpoint_brings_its_classes_and_size_and_decodes_to_its_own_boxes(t
     theirs = network(images)[0][0].T.detach()
     assert len(ours.scores) > 1
     for corners, score, label in zip(ours.corners, ours.scores, ours.labels, strict=True):
-        row = theirs[(theirs[:, 4 + label] - score).abs().argmin()]
-        assert (row[4 + label], *xywh2xyxy(row[:4]).clamp(0, SIZE)) == pytest.approx((score, *corners), abs=1e-3)
+        rows = torch.column_stack([xywh2xyxy(theirs[:, :4]).clamp(0, SIZE), theirs[:, 4 + label]])
+        assert (rows - torch.tensor([*corners, score])).abs().amax(1).min() < 1e-3
 
     with torch.autocast("cpu"):
         loss = workload.task.step(

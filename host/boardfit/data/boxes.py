@@ -35,7 +35,7 @@ class Boxes:
         return replace(self, corners=self.corners[kept], labels=self.labels[kept], crowd=self.crowd[kept])
 
     def with_area(self) -> Self:
-        return self.where((self.corners[:, 2:] > self.corners[:, :2]).all(1))
+        return self.where((self.corners[:, 2:] - self.corners[:, :2]).min(1) > 0)
 
     def placed(self, picture: Picture, placement: Placement) -> Self:
         corners = _upright(self.corners, self.frame, picture).clip(0, np.tile(picture.size, 2))
@@ -45,7 +45,10 @@ class Boxes:
 def boxes_from(rows: list[Row], frame: tuple[float, float] = (0, 0)) -> Boxes:
     table = np.array(rows, np.float64).reshape(-1, 6)
     return Boxes(
-        table[:, :4], table[:, 4].astype(np.int64), table[:, 5].astype(bool), frame if min(frame) > 0 else None
+        table[:, :4],
+        table[:, 4].astype(np.int64),
+        table[:, 5].astype(bool),
+        frame if all(0 < side < np.inf for side in frame) else None,
     )
 
 

@@ -13,6 +13,7 @@ from boardfit_core.errors import InputError
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".gif"})
 MAX_LABEL_FILE_BYTES = 2 * 10**9
+_NAMES_TRIED = 5
 _LITTER = frozenset({"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
 
 Part = Literal["train", "val", "test", "all"]
@@ -126,20 +127,29 @@ def subfolder_named(folder: Path, *names: str) -> Path | None:
 
 
 def locate(names: Sequence[Path], folders: Sequence[Path], origin: Path) -> list[Path]:
-    """The images that the label file `origin` names, from the first of `folders` that holds the first of them.
+    """The images that the label file `origin` names, from the first of `folders` that holds one of the first few.
 
     Names that were written on another machine are tried without their folders.
     """
     choices = [names, [Path(name.name) for name in names]]
     for choice in choices[: 1 + (len(set(choices[1])) == len(names))]:
         for folder in folders:
-            if not choice or (folder / choice[0]).is_file():
-                return [Path(os.path.normpath(folder / name)) for name in choice]
+            if not choice or any(_on_disk(folder, name).is_file() for name in choice[:_NAMES_TRIED]):
+                return [Path(os.path.normpath(_on_disk(folder, name))) for name in choice]
     raise InputError(
         f"{origin} lists the image {names[0]}, which was not found.",
         cause=f"It was looked for in {some([folder for folder in folders if folder.is_dir()] or folders, 4)}.",
         remedy="Give the folder of the images as `data.images`.",
     )
+
+
+def _on_disk(folder: Path, name: Path) -> Path:
+    """Names with accents can be spelt one way in a label file and another on disk, if either came from macOS."""
+    if not str(name).isascii():
+        for spelling in (str(name), unicodedata.normalize("NFC", str(name)), unicodedata.normalize("NFD", str(name))):
+            if (folder / spelling).is_file():
+                return folder / spelling
+    return folder / name
 
 
 def number(text: str) -> float:

@@ -35,9 +35,11 @@ def stamp(paths: Sequence[Path]) -> str:
     for path in paths:
         try:
             status = path.stat()
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise InputError(
-                f"{path} could not be read.", cause=error.strerror or "", remedy="Restore it, or remove its labels."
+                f"{path} could not be read.",
+                cause=getattr(error, "strerror", None) or str(error),
+                remedy="Restore it, or remove its labels.",
             ) from error
         if not status.st_size:
             raise InputError(f"{path} is an empty file, not an image.", remedy="Replace or remove it.")

@@ -1,5 +1,7 @@
 """From an image file to a model's input. Training, calibration and scoring all come through here."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,18 +63,29 @@ def place(size: tuple[int, int], preprocess: Preprocess) -> Placement:
     return Placement(size, resized, (-round((resized[0] - width) / 2), -round((resized[1] - height) / 2)))
 
 
-def load_picture(path: Path, preprocess: Preprocess) -> Picture:
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
-            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-            ImageOps.exif_transpose(image, in_place=True)
-            return as_picture(image, preprocess, orientation if orientation in range(1, 9) else 1)
+            yield image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(
             f"{path} could not be read as an image.",
             cause=getattr(error, "strerror", None) or str(error).replace(f" {str(path)!r}", ""),
             remedy="Replace or remove that file, then run the same command again.",
         ) from error
+
+
+def stored_size(path: Path) -> tuple[int, int]:
+    with _opened(path) as image:
+        return image.size
+
+
+def load_picture(path: Path, preprocess: Preprocess) -> Picture:
+    with _opened(path) as image:
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+        ImageOps.exif_transpose(image, in_place=True)
+        return as_picture(image, preprocess, orientation if orientation in range(1, 9) else 1)
 
 
 def as_picture(image: Image.Image, preprocess: Preprocess, orientation: int = 1) -> Picture:

@@ -1,5 +1,7 @@
 """The label files of a job, read and brought to one list of classes."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -8,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from boardfit.data.boxes import Boxes
+from boardfit.data.boxes import UNIT_FRAME, Boxes
 from boardfit.data.formats import read_parts
 from boardfit.data.listings import Listing, Part, Parts, class_name, images_under, some
+from boardfit.data.pixels import stored_size
 from boardfit.spec.data import DataSpec
 from boardfit.spec.events import Caution, Notice, emit
 from boardfit_core.errors import InputError
 
 ROLES = ("train", "val", "test", "calibration")
+_FRAMES_CHECKED = 32
 _PARTS_FOR: dict[str, tuple[Part, ...]] = {
     "train": ("train", "all"),
     "val": ("val", "all", "test"),
@@ -58,6 +62,9 @@ def read_sources(spec: DataSpec, classes: Sequence[str] | None = None) -> Source
         names = tuple(sorted(found, key=lambda name: (name not in first, ids.get(name, 0), name)))
     if len(set(names)) < len(names):
         raise InputError(f"A class is named twice in {some(names, 20)}.", remedy="Name each once in `data.classes`.")
+    _check_spelling(names)
+    for listing in filter(_has_boxes, labelled):
+        _check_frames(listing)
     listings = {role: _with_classes(listing, names, role) for role, listing in listings.items()}
     return Sources(_disjoint(listings), names, {} if stated else ids)
 
@@ -110,6 +117,30 @@ def _same_kind(test: Listing, val: Listing) -> bool:
     return (test.labels is None) == (val.labels is None) and not _has_boxes(val) and len(test.classes) != 1
 
 
+def _check_spelling(names: tuple[str, ...]) -> None:
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(re.sub(r"[\s._]", "", unicodedata.normalize("NFKC", name).casefold()), []).append(name)
+    if alike := [" and ".join(f"`{name}`" for name in group) for group in spellings.values() if len(group) > 1]:
+        emit(Caution(f"These count as different classes, though they may be one: {some(alike, 3)}."))
+
+
+def _check_frames(listing: Listing) -> None:
+    """Looks at a few images only: where this goes wrong, it goes wrong for a whole export."""
+    step = max(1, len(listing.paths) // _FRAMES_CHECKED)
+    labels: Any = listing.labels
+    for path, boxes in zip(listing.paths[::step], labels[::step], strict=True):
+        if boxes.frame not in (None, UNIT_FRAME) and sorted(size := stored_size(path)) != sorted(boxes.frame):
+            stated = " x ".join(f"{side:g}" for side in boxes.frame)
+            emit(
+                Caution(
+                    f"{path} is {size[0]} x {size[1]}, but its labels say {stated}. Boxes are scaled to such an image "
+                    "if it has the stated shape, and are otherwise taken as its pixels."
+                )
+            )
+            return
+
+
 def _with_classes(listing: Listing, names: tuple[str, ...], role: str) -> Listing:
     if listing.labels is None:
         return listing
@@ -135,11 +166,9 @@ def _with_classes(listing: Listing, names: tuple[str, ...], role: str) -> Listin
 
 def _disjoint(listings: dict[str, Listing]) -> dict[str, Listing]:
     """An image that is scored is never trained on, and one that gives the final score is used for nothing else."""
-    if "train" in listings and "val" in listings and set(listings["train"].paths) <= set(listings["val"].paths):
-        del listings["train" if len(listings["val"].paths) > len(listings["train"].paths) else "val"]
-        listings["train"] = listings.pop("val", None) or listings["train"]
-    if "val" in listings and "test" in listings and set(listings["val"].paths) <= set(listings["test"].paths):
-        listings["val"] = listings.pop("test")
+    for role, later in (("val", "test"), ("train", "val")):
+        if role in listings and later in listings and set(listings[role].paths) <= set(listings[later].paths):
+            listings[role] = listings.pop(later)
     seen: set[Path] = set()
     for role in ("test", "val", "train"):
         if (listing := listings.get(role)) is None:

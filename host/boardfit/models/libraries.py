@@ -26,7 +26,7 @@ def from_timm(name: str, spec: ModelSpec, state: State | None, pretrained: bool)
 
     if ":" not in name and not timm.is_model(name):
         raise _unknown("timm", name, timm.list_models())
-    arguments = dict(spec.arguments)
+    arguments: dict[str, Any] = dict(spec.arguments)
     if spec.input and spec.input[0] != 3:
         arguments.setdefault("in_chans", spec.input[0])
 
@@ -68,7 +68,7 @@ def from_torchvision(name: str, spec: ModelSpec, state: State | None, pretrained
             f"torchvision:{name}", lambda: models.get_model(name, weights=published, **spec.arguments)
         )
         state = module.state_dict()
-    arguments = _variant(name, state or {}) | spec.arguments
+    arguments: dict[str, Any] = _variant(name, state or {}) | spec.arguments
     if state is not None and "num_classes" not in arguments:
         arguments |= _class_count(lambda count: _bare(name, num_classes=count, **arguments), state)
     side = getattr(published.transforms(), "crop_size", [None])[0]

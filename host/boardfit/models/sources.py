@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -38,7 +39,7 @@ def build_network(spec: ModelSpec, *, weights: bool = True) -> Network:
             network,
             module=detector,
             input=detector.input,
-            preprocessing=detector.preprocessing,
+            preprocessing=dict(detector.preprocessing),
             classes=detector.classes,
         )
     network.module.float().cpu().eval().requires_grad_()
@@ -47,14 +48,14 @@ def build_network(spec: ModelSpec, *, weights: bool = True) -> Network:
 
 def _own(spec: ModelSpec) -> Network:
     source = resolve(spec.source) if isinstance(spec.source, str) else spec.source
-    module = source if isinstance(source, nn.Module) else source(**spec.arguments)
+    module: Any = source if isinstance(source, nn.Module) else source(**spec.arguments)
+    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(module, "_orig_mod"):
+        module = getattr(module, "_orig_mod", None) or module.module
     if not isinstance(module, nn.Module):
         raise InputError(
             f"{described(spec.source)} returned {type(module).__name__}, not a model.",
             remedy="Make it return the torch.nn.Module.",
         )
-    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(module, "_orig_mod"):
-        module = getattr(module, "_orig_mod", None) or module.module
     if isinstance(module, torch.jit.ScriptModule):
         raise InputError("A TorchScript model cannot be pruned.", remedy="Give the function that builds the model.")
     return Network(copy.deepcopy(module), dict(spec.arguments), **timm_configuration(module))

@@ -66,7 +66,7 @@ def average_precision(
 
 
 def _evaluate(found: Sequence[Detections], truths: Sequence[Boxes], labels: list[int]) -> Any:
-    def index(images: Sequence[Detections] | Sequence[Boxes], field: str, key: str) -> Any:
+    def index(images: Sequence[Detections | Boxes], field: str, key: str) -> Any:
         annotations: list[dict[str, Any]] = []
         for image, objects in enumerate(images):
             columns = (objects.corners.tolist(), objects.labels.tolist(), getattr(objects, field).tolist())

@@ -80,13 +80,13 @@ class Augment(Settings):
     """Random changes to training images. The defaults keep every label true, so they include no flip."""
 
     flip: Literal["none", "horizontal", "vertical", "both"] = "none"
-    shift: float = Field(0.06, ge=0, le=0.5)
+    shift: float = Field(default=0.06, ge=0, le=0.5)
     """The largest move, as a share of the side."""
 
-    zoom: float = Field(0.0, ge=0, le=0.75)
+    zoom: float = Field(default=0.0, ge=0, le=0.75)
     """Images are scaled by up to this share, in or out."""
 
-    brightness: float = Field(0.0, ge=0, le=0.75)
+    brightness: float = Field(default=0.0, ge=0, le=0.75)
     """Pixels are scaled by up to this share, up or down."""
 
 
@@ -103,10 +103,10 @@ class DataSpec(Settings):
     classes: Annotated[tuple[str, ...], BeforeValidator(_names), Field(min_length=1)] | None = None
     """Class names in the order of the model's outputs."""
 
-    held_out: float = Field(0.2, gt=0, lt=1)
+    held_out: float = Field(default=0.2, gt=0, lt=1)
     """The share of `train` that is set aside where there is no `val`."""
 
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     resize: Resize | None = None
     crop_fraction: CropFraction | None = None
     pad_value: Level | None = None

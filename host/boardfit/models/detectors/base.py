@@ -2,8 +2,9 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -35,7 +36,7 @@ class Detector(nn.Module, ABC):
     """
 
     size_multiple = 32
-    preprocessing: dict[str, Any]
+    preprocessing: Mapping[str, Any] = MappingProxyType({})
     input: tuple[int, int, int] | None = None
     classes: tuple[str, ...] | None = None
 
@@ -73,6 +74,10 @@ class Outline:
         module._modules = {**layers._modules, **stand_ins}
         module.training = True
         return module
+
+
+def total(losses: dict[str, Tensor]) -> Tensor:
+    return torch.stack(list(losses.values())).sum()
 
 
 def in_float(images: Tensor) -> torch.autocast:

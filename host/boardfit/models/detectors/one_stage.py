@@ -6,7 +6,7 @@ from torch import Tensor
 from torchvision.models.detection import FCOS
 from torchvision.models.detection.ssd import SSD
 
-from boardfit.models.detectors.base import Heads, Targets, in_float, shapes_only
+from boardfit.models.detectors.base import Heads, Targets, in_float, shapes_only, total
 from boardfit.models.detectors.torchvision_parts import TorchvisionDetector, anchor_levels, image_list
 from boardfit.scoring.decoding import BoxCoding, Decoding, ScoreCoding
 
@@ -38,7 +38,7 @@ class OneStage(TorchvisionDetector):
             head=_Answered(self.head, outputs),
         )
         with in_float(images):
-            return Heads(_renamed(outputs)), sum(network.forward(images, targets).values())
+            return Heads(_renamed(outputs)), total(network.forward(images, targets))
 
     def decoding(self, images: Tensor) -> Decoding:
         features = self.features(images)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torchvision.models.detection.rpn import permute_and_flatten
 from torchvision.ops import MultiScaleRoIAlign
 
-from boardfit.models.detectors.base import Heads, Outline, Targets, in_float, shapes_only
+from boardfit.models.detectors.base import Heads, Outline, Targets, in_float, shapes_only, total
 from boardfit.models.detectors.torchvision_parts import TorchvisionDetector, image_list
 from boardfit.scoring.decoding import Decoding
 from boardfit_core.errors import InputError
@@ -82,7 +82,7 @@ class TwoStage(TorchvisionDetector):
             box_predictor=lambda pooled: [output.float() for output in self.roi_heads.box_predictor(pooled)],
         )
         _, second_losses = roi_heads.forward(features, proposals, listed.image_sizes, targets)
-        return heads, sum((first_losses | second_losses).values())
+        return heads, total(first_losses | second_losses)
 
     def decoding(self, images: Tensor) -> Decoding:
         _, proposals, columns = self(images[:1])["class_logits"].shape
