@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 from array import array
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
@@ -23,6 +24,7 @@ def sample(inferences: Iterator[Inference], request: wire.Sample) -> wire.Round:
         began = perf_counter()
         if request.lead_in:
             next(inferences)()
+        own_start = _own_clock()
         deadline = perf_counter() + request.seconds
         for infer in inferences:
             start = perf_counter()
@@ -31,12 +33,29 @@ def sample(inferences: Iterator[Inference], request: wire.Sample) -> wire.Round:
             timings.append((end - start) * 1000)
             if end >= deadline:
                 break
+        own_ms = (_own_clock() - own_start) * 1000 / len(timings)
     finally:
         gc.enable()
     waited_s = max((wait - waits.get(thread, 0) for thread, wait in system.waits_s().items()), default=0)
     keep = min(request.keep, len(timings))
     kept = [timings[index * len(timings) // keep] for index in range(keep)]
-    return wire.Round(timings_ms=kept, seconds=end - began, waited_s=waited_s, inferences=len(timings))
+    return wire.Round(timings_ms=kept, seconds=end - began, waited_s=waited_s, inferences=len(timings), own_ms=own_ms)
+
+
+def _own_clock() -> float:
+    """Seconds on a clock that stands still while this thread waits for a core, where the kernel tells that."""
+    try:
+        schedstat = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+    except OSError:
+        return perf_counter()
+    try:
+        while True:
+            # A wait between reading the one and the other would count on one side only.
+            before, now, after = os.pread(schedstat, 64, 0), perf_counter(), os.pread(schedstat, 64, 0)
+            if before.split()[1] == after.split()[1]:
+                return now - int(after.split()[1]) / 1e9
+    finally:
+        os.close(schedstat)
 
 
 def sustain(streams: Sequence[Inference], seconds: float) -> wire.Throughput:

@@ -366,18 +366,20 @@ class MeasureRequest(_message.Message):
     def __init__(self, subjects: _Optional[_Iterable[_Union[Subject, _Mapping]]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
 
 class Round(_message.Message):
-    __slots__ = ("started_s", "timings_ms", "seconds", "waited_s", "inferences")
+    __slots__ = ("started_s", "timings_ms", "seconds", "waited_s", "inferences", "own_ms")
     STARTED_S_FIELD_NUMBER: _ClassVar[int]
     TIMINGS_MS_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     WAITED_S_FIELD_NUMBER: _ClassVar[int]
     INFERENCES_FIELD_NUMBER: _ClassVar[int]
+    OWN_MS_FIELD_NUMBER: _ClassVar[int]
     started_s: float
     timings_ms: _containers.RepeatedScalarFieldContainer[float]
     seconds: float
     waited_s: float
     inferences: int
-    def __init__(self, started_s: _Optional[float] = ..., timings_ms: _Optional[_Iterable[float]] = ..., seconds: _Optional[float] = ..., waited_s: _Optional[float] = ..., inferences: _Optional[int] = ...) -> None: ...
+    own_ms: float
+    def __init__(self, started_s: _Optional[float] = ..., timings_ms: _Optional[_Iterable[float]] = ..., seconds: _Optional[float] = ..., waited_s: _Optional[float] = ..., inferences: _Optional[int] = ..., own_ms: _Optional[float] = ...) -> None: ...
 
 class Loaded(_message.Message):
     __slots__ = ("load_s", "build_s", "threads", "cores", "providers", "engine_cached")

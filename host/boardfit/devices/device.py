@@ -226,6 +226,7 @@ class Device:
             measured_at=datetime.now(UTC).isoformat(timespec="seconds"),
             conditions=conditions,
             rounds_ms=rounds_ms,
+            rounds_own_ms=tuple(round(done.own_ms, 6) for done in report.rounds),
         )
 
     def _agreement(self, subject: _Subject, report: wire.Report, cautions: list[str]) -> Agreement | None:

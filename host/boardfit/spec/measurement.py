@@ -146,13 +146,15 @@ class Measurement(Record):
 
     rounds_ms: tuple[tuple[float, ...], ...] = Field((), repr=False)
     """Every timing, in order. For models timed in turn, the rounds of one index are neighbours in time."""
+    rounds_own_ms: tuple[float, ...] = Field((), repr=False)
+    """Each round's mean, less the time that the timing thread waited for a core. For comparing, never for reporting."""
 
     @property
     def timings_ms(self) -> list[float]:
         return [timing for timings in self.rounds_ms for timing in timings]
 
     def to_json(self, *, timings: bool = True) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude=None if timings else {"rounds_ms"})
+        return self.model_dump(mode="json", exclude=None if timings else {"rounds_ms", "rounds_own_ms"})
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
