@@ -142,5 +142,11 @@ def _environment() -> dict[str, str]:
     paths = [str(archive)] if archive.is_file() else []
     # The worker runs in another folder.
     paths += [str(Path(path).resolve()) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
-    # NumPy's BLAS would start a spinning thread per core, for nothing.
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
+    return {
+        # ONNX Runtime would report each session to its makers, from a thread beside the one being timed.
+        "ORT_DISABLE_TELEMETRY": "1",
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(paths),
+        # NumPy's BLAS would start a spinning thread per core, for nothing.
+        "OPENBLAS_NUM_THREADS": "1",
+    }

@@ -3,6 +3,7 @@
 Names load on first use, so that measuring and checking never pay for importing torch.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
     from boardfit_core.errors import BudgetError as BudgetError
     from boardfit_core.errors import DeviceError as DeviceError
     from boardfit_core.errors import InputError as InputError
+
+# ONNX Runtime's official builds report their sessions over the network unless this is set before they load.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
     "check": "boardfit.checking",
