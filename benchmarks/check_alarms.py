@@ -1,19 +1,20 @@
 """How often `boardfit check` cries wolf, how often it catches a model that is 10% slower, and how long it takes.
 
-    python -m benchmarks.check_alarms [--equal 200] [--slower 100]     the rates; run it on a busy machine
-    python -m benchmarks.check_alarms --start-to-exit                  whole commands; run it on an idle one
+    python -m benchmarks.check_alarms in-turn         with --baseline-model; run it on a busy machine
+    python -m benchmarks.check_alarms stored          with --baseline, and by the means of 20 runs; likewise
+    python -m benchmarks.check_alarms start-to-exit   whole commands; run it on an idle one
 
 Every check goes through the gate itself and a real agent, with default settings.
 """
 
 import argparse
+import os
 import random
 import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
-from dataclasses import replace
+from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import fmean, median
 
@@ -45,49 +46,45 @@ def plain_mean(result):
     return fmean(result.measurement.timings_ms[:PLAIN_RUNS])
 
 
-def rates(folder, equal, slower):
+def models_in(folder):
     old = network(folder / "old.onnx", LAYERS, seed=0)
-    models = {
-        "equal": network(folder / "equal.onnx", LAYERS, seed=1),
-        "slower": network(folder / "slower.onnx", LAYERS + 1, seed=1),
-    }
-    kinds = ["equal"] * equal + ["slower"] * slower
-    random.Random(0).shuffle(kinds)
-    alarms, seconds, changes = defaultdict(int), defaultdict(list), defaultdict(list)
-    profile, baseline = devices.load_profile("cpu"), folder / "baseline.json"
+    return old, network(folder / "equal.onnx", LAYERS, seed=1), network(folder / "slower.onnx", LAYERS + 1, seed=1)
+
+
+def rates(folder, method, equal_checks, slower_checks):
+    old, equal, slower = models_in(folder)
+    trials = [equal] * equal_checks + [slower] * slower_checks
+    random.Random(0).shuffle(trials)
+    alarms, plain_alarms, seconds, changes = Counter(), Counter(), defaultdict(list), defaultdict(list)
+    profile, baseline, loads = devices.load_profile("cpu"), folder / "baseline.json", []
+    against = {"baseline": baseline} if method == "stored" else {"baseline_model": old}
 
     with devices.connect(profile) as device:
-        for index, kind in enumerate(kinds):
-            if index % CHECKS_PER_BASELINE == 0:
+        for index, model in enumerate(trials):
+            if method == "stored" and index % CHECKS_PER_BASELINE == 0:
                 saved = check_on(device, Case(old, profile, old.name, baseline=baseline, saving=True))
-            case = Case(models[kind], profile, kind)
-            results = {}
-            for method, against in (("in turn", {"baseline_model": old}), ("stored", {"baseline": baseline})):
-                start = time.perf_counter()
-                results[method] = result = check_on(device, replace(case, **against))
-                seconds[method, kind].append(time.perf_counter() - start)
-                alarms[method, kind] += not result.passed
-                changes[method, kind].append(result.slowdown.change)
-            alarms["plain", kind] += plain_mean(results["stored"]) > plain_mean(saved) * (1 + TOLERANCE)
-            so_far = (
-                f"{method} {r.slowdown.change:+.1%} in {r.slowdown.looks}: {r.outcome}" for method, r in results.items()
-            )
-            print(index + 1, kind, *so_far, sep="  ", file=sys.stderr, flush=True)
+            start = time.perf_counter()
+            result = check_on(device, Case(model, profile, model.name, **against))
+            seconds[model].append(time.perf_counter() - start)
+            alarms[model] += not result.passed
+            changes[model].append(result.slowdown.change)
+            loads.append(os.getloadavg()[0])
+            if method == "stored":
+                plain_alarms[model] += plain_mean(result) > plain_mean(saved) * (1 + TOLERANCE)
+            found = f"{result.slowdown.change:+.1%} after {result.slowdown.looks}: {result.outcome}"
+            print(index + 1, model.stem, found, f"{seconds[model][-1]:.1f} s", file=sys.stderr, flush=True)
 
-    print(
-        f"The old model takes {saved.measurement.latency_ms.p50:.2f} ms. By the median of the checks in turn, ", end=""
-    )
-    print(", and ".join(f"the {kind} one takes {median(changes['in turn', kind]):+.1%}" for kind in models))
-    print(f"{'method':8} {'false alarms':>14} {'caught':>12}  median seconds (equal, slower)")
-    for method in ("in turn", "stored", "plain"):
-        counts = [f"{alarms[method, kind]} in {kinds.count(kind)}" for kind in models]
-        times = [f"{median(seconds[method, kind]):.1f}" for kind in models if method != "plain"]
-        print(f"{method:8} {counts[0]:>14} {counts[1]:>12}  {', '.join(times)}")
+    print(f"{result.slowdown.before_ms:.2f} ms a run; median load {median(loads):.1f} on {os.cpu_count()} cores")
+    for model, word in ((equal, "false alarms"), (slower, "caught")):
+        count = len(seconds[model])
+        medians = f"median change {median(changes[model]):+.1%}, median {median(seconds[model]):.1f} s a check"
+        print(f"{method}: {word} {alarms[model]} in {count}; {medians}")
+        if method == "stored":
+            print(f"means of {PLAIN_RUNS} runs: {word} {plain_alarms[model]} in {count}")
 
 
-def start_to_exit(folder, repeats=5):
-    old = network(folder / "old.onnx", LAYERS, seed=0)
-    equal, slower = network(folder / "equal.onnx", LAYERS, seed=1), network(folder / "slower.onnx", LAYERS + 1, seed=1)
+def start_to_exit(folder, repeats=3):
+    old, equal, slower = models_in(folder)
     baseline = folder / "baseline.json"
     commands = {
         "no baseline": [old],
@@ -110,15 +107,15 @@ def start_to_exit(folder, repeats=5):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("method", choices=["in-turn", "stored", "start-to-exit"])
     parser.add_argument("--equal", type=int, default=200, help="checks of an equally fast model")
     parser.add_argument("--slower", type=int, default=100, help="checks of a model that is 10%% slower")
-    parser.add_argument("--start-to-exit", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        if arguments.start_to_exit:
+        if arguments.method == "start-to-exit":
             start_to_exit(Path(folder))
         else:
-            rates(Path(folder), arguments.equal, arguments.slower)
+            rates(Path(folder), arguments.method, arguments.equal, arguments.slower)
 
 
 if __name__ == "__main__":

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from statistics import median
+from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from boardfit.checking.slowdown import stretches
+from boardfit.checking.slowdown import paces
 from boardfit.devices.verdict import provider_name
 from boardfit.spec.device import DeviceInfo
 from boardfit.spec.fallback import FallenNode, Verdict
@@ -20,8 +21,6 @@ from boardfit_core.errors import InputError
 FORMAT = 1
 MAX_BYTES = 5_000_000
 _SAVE_AGAIN = "Restore it from version control, or write it again with `--save-baseline`."
-
-Look = Annotated[tuple[PositiveFloat, ...], Field(min_length=1, max_length=1000)]
 
 
 class Machine(Settings):
@@ -70,7 +69,8 @@ class Baseline(Settings):
     in_float: tuple[Accepted, ...]
     peak_memory_mb: NonNegativeFloat
     p50_ms: PositiveFloat
-    stretches_ms: tuple[Look, ...] = Field(min_length=1, max_length=100)
+    looks_ms: tuple[PositiveFloat, ...] = Field(min_length=1, max_length=100)
+    """The median pace in each of several fresh processes, fastest first."""
 
 
 def record(
@@ -90,7 +90,7 @@ def record(
         in_float=_accepted(first.fallback.int8.nodes if first.fallback.int8 else ()),
         peak_memory_mb=round(max(look.peak_memory_mb for look in looks), 1),
         p50_ms=_rounded(min(look.latency_ms.p50 for look in looks)),
-        stretches_ms=tuple(tuple(map(_rounded, stretches(look.timings_ms))) for look in looks),
+        looks_ms=tuple(sorted(_rounded(median(paces(look))) for look in looks)),
     )
 
 
@@ -98,6 +98,7 @@ def conditions(measurement: Measurement, device: DeviceInfo, profile: Profile) -
     found = {
         **device.software,
         "online cores": str(device.hardware.cpu_count),
+        "CPU quota": f"{device.hardware.cpu_quota:g} cores" if device.hardware.cpu_quota else "",
         "gpu": device.hardware.gpu,
         "providers": ", ".join(profile.providers),
         "threads": str(measurement.threads),
@@ -134,7 +135,7 @@ def require_same_hardware(baseline: Baseline, path: Path, device: DeviceInfo) ->
 def require_replaceable(path: Path) -> None:
     """A damaged baseline may be written over. Any other file at that path is a slip of the keyboard."""
     content = _content(path)
-    if content.strip() and b'"stretches_ms"' not in content:
+    if content.strip() and b'"looks_ms"' not in content:
         raise InputError(f"{path} exists and is not a baseline, so it is left as it is.", remedy="Choose another path.")
 
 
@@ -155,7 +156,7 @@ def read_baseline(path: Path) -> Baseline:
             f"{path} is in format {values['format']!r:.20}, and this boardfit reads format {FORMAT}.",
             remedy="Use the boardfit that wrote it, or write it again with `--save-baseline`.",
         )
-    if not isinstance(values, dict) or "stretches_ms" not in values:
+    if not isinstance(values, dict) or "looks_ms" not in values:
         raise InputError(f"{path} is not a baseline.", cause="It holds other JSON.", remedy="Check the path.")
     return parse(Baseline, values, origin=f"The baseline {path}")
 
@@ -181,7 +182,7 @@ def _rounded(milliseconds: float) -> float:
 def _laid_out(value: Any) -> str:
     if value and isinstance(value, dict):
         return "{\n" + ",\n".join(f"    {_json(key)}: {_json(item)}" for key, item in value.items()) + "\n  }"
-    if value and isinstance(value, list):
+    if value and isinstance(value, list) and isinstance(value[0], dict):
         return "[\n" + ",\n".join(f"    {_json(item)}" for item in value) + "\n  ]"
     return _json(value)
 

@@ -38,6 +38,15 @@ def latency(slowdown: Slowdown, tolerance: float, against: str, notes: tuple[str
     return Finding("latency", "pass", summary)
 
 
+def crowding(slowdown: Slowdown, p50_ms: float, before_p50_ms: float, tolerance: float) -> list[Finding]:
+    """A slowdown is judged without the time lost to other processes. Whoever runs the model still waits for it."""
+    rise = p50_ms / before_p50_ms - 1
+    if slowdown.outcome != "within" or rise <= max(slowdown.change, 0) + tolerance / 100:
+        return []
+    summary = f"The median is {rise:.0%} above the baseline's, though undisturbed inferences are as fast as they were."
+    return [Finding("load", "warn", summary, ("Look for other work on the device, a CPU quota or throttling.",))]
+
+
 def against_original(slowdown: Slowdown, precision: str, original: str) -> Finding:
     summary = f"In {precision.upper()} it is {_compared(slowdown, original)}."
     if slowdown.outcome == "slower":
@@ -65,5 +74,6 @@ def _compared(slowdown: Slowdown, against: str) -> str:
     if slowdown.change < -1 / 3:
         return f"{1 / (1 + slowdown.change):.1f}x faster than {against}"
     direction = "slower" if slowdown.change > 0 else "faster"
-    interval = f"95% interval {slowdown.low:+.1%} to {slowdown.high:+.1%}"
+    kind = "95% interval" if slowdown.method == "in_turn" else "single measurements"
+    interval = f"{kind} {slowdown.low:+.1%} to {slowdown.high:+.1%}"
     return f"{abs(slowdown.change):.1%} {direction} than {against} ({interval})"

@@ -1,11 +1,11 @@
 """One model on one device: measure it afresh, and put every question to the result."""
 
 import filecmp
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from statistics import median
 
-from boardfit.checking import fallbacks, figures, slowdown
+from boardfit.checking import fallbacks, figures
 from boardfit.checking.baseline import (
     Baseline,
     changes,
@@ -18,12 +18,11 @@ from boardfit.checking.baseline import (
 from boardfit.checking.cases import Case
 from boardfit.checking.looks import Looks, first_look, long_look, timing_only
 from boardfit.checking.results import CheckResult, Finding
-from boardfit.checking.slowdown import Slowdown
+from boardfit.checking.slowdown import STORED_LOOKS, Slowdown, against_stored, in_turn, paces
 from boardfit.devices import Device
 from boardfit.spec.files import sha256
 from boardfit.spec.measurement import Measurement
 
-_SAVED_LOOKS = 5
 _NO_BASELINE = "Write it with `--save-baseline` on a device that is known to be good, and commit it."
 
 
@@ -88,7 +87,7 @@ def _for_budgets(device: Device, case: Case, looks: Looks) -> Measurement:
 
 
 def _in_turn(looks: Looks, case: Case) -> Slowdown:
-    return slowdown.in_turn(((old.rounds_ms, new.rounds_ms) for new, old in looks), case.tolerance.latency / 100)
+    return in_turn(((paces(old), paces(new)) for new, old in looks), case.tolerance.latency / 100)
 
 
 def _against_old_model(looks: Looks, case: Case, old_model: Path) -> tuple[Slowdown, list[Finding]]:
@@ -104,13 +103,13 @@ def _against_old_model(looks: Looks, case: Case, old_model: Path) -> tuple[Slowd
 
 def _against_baseline(looks: Looks, case: Case, baseline: Baseline) -> tuple[Slowdown, list[Finding]]:
     tolerance = case.tolerance.latency
-    slower = slowdown.against_stored(baseline.stretches_ms, (now.timings_ms for (now,) in looks), tolerance / 100)
-    notes = list(looks.taken[-1][0].cautions)
-    if baseline.sha256 != sha256(case.model):
-        notes.append("The model has changed. `--baseline-model` times old and new in turn, which cancels noise.")
+    slower = against_stored(baseline.looks_ms, (median(paces(now)) for now in looks.apart()), tolerance / 100)
+    changed = baseline.sha256 != sha256(case.model)
+    notes = ["The model has changed. `--baseline-model` times old and new in turn, which cancels noise."] * changed
     against = "the baseline"
     return slower, [
         figures.latency(slower, tolerance, f"the baseline's {slower.before_ms:.4g} ms", tuple(notes)),
+        *figures.crowding(slower, looks.taken[-1][0].latency_ms.p50, baseline.p50_ms, tolerance),
         _memory(looks, baseline.peak_memory_mb, case, against),
         figures.size(looks[0][0].size_bytes, baseline.size_bytes, case.tolerance.size, against),
     ]
@@ -136,8 +135,10 @@ def _save(device: Device, case: Case, path: Path, looks: Looks, findings: list[F
     first = looks[0][0]
     if looks.in_turn or case.budget.streams > 1:
         looks = Looks(device, case, None, timing_only(looks.options))
-    alone = [now for (now,) in islice(looks, _SAVED_LOOKS)]
-    write_baseline(path, record(case.model, first, alone, device.info, case.profile))
-    doubts = tuple(dict.fromkeys(alone[-1].cautions)) if all(now.throttled or now.disturbed for now in alone) else ()
-    finding = Finding("baseline", "pass", f"Saved to {path}.")
-    return replace(finding, status="warn", details=doubts) if doubts else finding
+    baseline = record(case.model, first, list(islice(looks.apart(), STORED_LOOKS)), device.info, case.profile)
+    write_baseline(path, baseline)
+    spread = max(baseline.looks_ms) / min(baseline.looks_ms) - 1
+    if spread > case.tolerance.latency / 100:
+        doubt = f"Its measurements differ by {spread:.0%}, which blunts later checks. Save it on a quieter device."
+        return Finding("baseline", "warn", f"Saved to {path}.", (doubt,))
+    return Finding("baseline", "pass", f"Saved to {path}.")

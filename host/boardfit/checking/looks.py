@@ -1,5 +1,6 @@
 """Measuring for the gate: a short first look, and further ones in fresh workers only as doubt requires."""
 
+import time
 from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
@@ -8,7 +9,9 @@ from boardfit.checking.cases import Case
 from boardfit.devices import Device
 from boardfit.spec.measurement import Measurement, MeasureOptions
 
-_LOOK_SECONDS = 0.6
+_LOOK_SECONDS = 0.5
+_PAUSE_SECONDS = 1.5
+_LONG_LOOK_SECONDS = (2.0, 5.0)
 _ROUND_SECONDS = 0.01
 
 
@@ -36,6 +39,13 @@ class Looks:
     def __iter__(self) -> Iterator[Sequence[Measurement]]:
         return (self[index] for index in count())
 
+    def apart(self) -> Iterator[Measurement]:
+        """The model's measurements with pauses between, so that one busy or cool spell does not cover them all."""
+        for index in count():
+            if 0 < len(self.taken) <= index:
+                time.sleep(_PAUSE_SECONDS)
+            yield self[index][0]
+
 
 def first_look(case: Case) -> MeasureOptions:
     budget = case.budget
@@ -60,6 +70,12 @@ def timing_only(options: MeasureOptions) -> MeasureOptions:
 
 def long_look(first: MeasureOptions) -> MeasureOptions:
     """As `bench` measures: until the figures are tight, and again if the device was disturbed."""
+    least, most = _LONG_LOOK_SECONDS
     return MeasureOptions(
-        percentile=first.percentile, streams=first.streams, shapes=first.shapes, max_seconds=5, placement=False
+        percentile=first.percentile,
+        min_seconds=least,
+        max_seconds=most,
+        streams=first.streams,
+        shapes=first.shapes,
+        placement=False,
     )

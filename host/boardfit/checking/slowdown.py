@@ -11,42 +11,47 @@ from itertools import islice
 from statistics import median
 from typing import Literal
 
-import numpy as np
+from boardfit.spec.fallback import CPU
+from boardfit.spec.measurement import Measurement
 
-from boardfit_core.latency import blocks
-
-Rounds = Sequence[Sequence[float]]
 Outcome = Literal["within", "slower", "unclear"]
 
 MOST_LOOKS = 5
-_STRETCHES = 20
-_QUIET_PERCENTILE = 10
-_RESAMPLES = 1000
-_STORED_CONFIRMATIONS = 4
+# By chance alone, four looks are all slower than five others once in 126 times.
+STORED_LOOKS = 5
+_CONFIRMING_LOOKS = 4
 
 
 @dataclass(frozen=True)
 class Slowdown:
-    """`change` and the ends of its 95% interval are shares: 0.1 is 10% slower."""
+    """`change`, `low` and `high` are shares: 0.1 is 10% slower."""
 
     method: Literal["in_turn", "stored"]
     outcome: Outcome
     change: float
     low: float
     high: float
+    """In turn, the ends of a 95% interval. Otherwise the least and the most between any two single looks."""
     looks: int
     before_ms: float
 
 
-def in_turn(looks: Iterable[tuple[Rounds, Rounds]], tolerance: float) -> Slowdown:
-    """Judge an old and a new model by their neighbouring rounds, taking only as many `looks` as it needs."""
+def paces(measurement: Measurement) -> list[float]:
+    """For each round, how long an inference takes when no other process gets in its way."""
+    # The time spent waiting for a core can be taken out only where one thread does all the work.
+    if measurement.rounds_own_ms and measurement.threads == 1 and measurement.provider.requested == CPU:
+        return list(measurement.rounds_own_ms)
+    return [sorted(timings)[len(timings) // 4] for timings in measurement.rounds_ms]
+
+
+def in_turn(looks: Iterable[tuple[Sequence[float], Sequence[float]]], tolerance: float) -> Slowdown:
+    """Judge by the `paces` of an old and a new model in neighbouring rounds, taking only the `looks` it needs."""
     ratios: list[float] = []
     before: list[float] = []
     past = 0
     for count, (old, new) in enumerate(islice(looks, MOST_LOOKS), 1):
-        pairs = [(median(first), median(second)) for first, second in zip(old, new, strict=False)]
-        fresh = [second / first - 1 for first, second in pairs]
-        before += [first for first, _ in pairs]
+        fresh = [second / first - 1 for first, second in zip(old, new, strict=True)]
+        before += old
         ratios += fresh
         past += median(fresh) > tolerance
         change, (low, high) = median(ratios), _median_interval(ratios)
@@ -63,34 +68,24 @@ def in_turn(looks: Iterable[tuple[Rounds, Rounds]], tolerance: float) -> Slowdow
     return Slowdown("in_turn", outcome, change, low, high, count, median(before))
 
 
-def stretches(timings_ms: Sequence[float]) -> list[float]:
-    """What a baseline keeps of one look: the medians of its consecutive stretches, fastest first."""
-    return sorted(blocks(timings_ms, _STRETCHES))
+def against_stored(stored_ms: Sequence[float], looks_ms: Iterable[float], tolerance: float) -> Slowdown:
+    """Judge today's looks against a baseline's, each given as its median pace, taking only those it needs.
 
-
-def against_stored(stored: Rounds, looks: Iterable[Sequence[float]], tolerance: float) -> Slowdown:
-    """Judge today's timings against the `stretches` of earlier looks, taking only as many `looks` as it needs.
-
-    Nothing cancels the noise between two days, but noise only ever adds time. Each side is therefore represented by
-    the quietest stretches of its quietest look, and one look within the tolerance clears the model.
+    Nothing cancels the noise between two days, but noise only ever adds time, so one look within the tolerance clears
+    the model. To fail, every look must be past it, and slower than every stored one.
     """
-    before = min(stored, key=_quiet_pace)
-    seen: list[Sequence[float]] = []
-    for count, timings in enumerate(islice(looks, MOST_LOOKS), 1):
-        seen.append(stretches(timings))
-        now = min(seen, key=_quiet_pace)
-        change = _quiet_pace(now) / _quiet_pace(before) - 1
-        low, high = _quiet_interval(before, now)
-
-        floor = tolerance / 2 if count == MOST_LOOKS else tolerance
-        outcome: Outcome = "unclear"
-        if change <= tolerance:
+    before = median(stored_ms)
+    seen: list[float] = []
+    outcome: Outcome = "unclear"
+    for pace in islice(looks_ms, _CONFIRMING_LOOKS):
+        seen.append(pace)
+        if pace <= before * (1 + tolerance):
             outcome = "within"
-        elif low > floor and count >= _STORED_CONFIRMATIONS:
-            outcome = "slower"
-        if outcome != "unclear":
             break
-    return Slowdown("stored", outcome, change, low, high, count, _quiet_pace(before))
+    low, high = min(seen) / max(stored_ms) - 1, max(seen) / min(stored_ms) - 1
+    if outcome == "unclear" and low > 0:
+        outcome = "slower"
+    return Slowdown("stored", outcome, min(seen) / before - 1, low, high, len(seen), before)
 
 
 def _median_interval(values: Sequence[float]) -> tuple[float, float]:
@@ -98,16 +93,3 @@ def _median_interval(values: Sequence[float]) -> tuple[float, float]:
     ordered = sorted(values)
     outside = max(math.floor((len(ordered) - 1.96 * math.sqrt(len(ordered)) - 1) / 2), 0)
     return ordered[outside], ordered[-1 - outside]
-
-
-def _quiet_pace(stretches_ms: Sequence[float]) -> float:
-    return float(np.percentile(stretches_ms, _QUIET_PERCENTILE))
-
-
-def _quiet_interval(before: Sequence[float], now: Sequence[float]) -> tuple[float, float]:
-    random = np.random.default_rng(0)
-    old, new = (
-        np.percentile(random.choice(side, (_RESAMPLES, len(side))), _QUIET_PERCENTILE, axis=1) for side in (before, now)
-    )
-    low, high = np.percentile(new / old - 1, [2.5, 97.5])
-    return float(low), float(high)
