@@ -18,6 +18,8 @@ from tests.checking.networks import convolutions, quantized
 from tests.devices.ssh.bundles import another_build
 from tests.parts.catalogue import AARCH64, OPENVINO, PYTHON38
 
+BRIEFLY = ("--seconds", "0.2", "--json")
+
 
 @pytest.fixture
 def model(tmp_path):
@@ -54,7 +56,7 @@ def test_install_measure_upgrade_and_stop_on_a_vendors_python_38(board, cli, pro
     assert not installed["running"]
     started = agent("start")["agent"]
 
-    result = succeeded(cli("bench", model, "--device", profile, "--json"))
+    result = succeeded(cli("bench", model, "--device", profile, *BRIEFLY))
     assert result["latency_ms"]["p50"] > 0
     assert result["device"]["runtime"]["version"] == "1.19.2"
     assert result["device"]["software"]["python"].startswith("3.8.")
@@ -63,7 +65,7 @@ def test_install_measure_upgrade_and_stop_on_a_vendors_python_38(board, cli, pro
     with another_build() as other, logged_in(devices.load_profile(profile)) as session:
         older = session.set_up(start=True).agent
     assert older.build == other != archive.build()
-    upgraded = cli("bench", model, "--device", profile, "--json")
+    upgraded = cli("bench", model, "--device", profile, *BRIEFLY)
     assert "Updating the agent" in upgraded.stderr
     assert succeeded(upgraded)["device"]["agent_build"] == archive.build()
 
@@ -76,7 +78,7 @@ def test_a_first_command_sets_the_agent_up_with_no_port_on_the_network_and_no_se
     board, cli, profile_for, model
 ):
     profile = profile_for(PYTHON38)
-    shown = [cli("bench", model, "--device", profile, "--json"), cli("doctor", "--device", profile)]
+    shown = [cli("bench", model, "--device", profile, *BRIEFLY), cli("doctor", "--device", profile)]
     shown += [cli("agent", "status", "--device", profile, *flag) for flag in ([], ["--json"])]
     assert [done.returncode for done in shown] == [0] * 4
     assert "Installing the agent on board, with grpcio" in shown[0].stderr

@@ -48,13 +48,12 @@ class Installation:
         agent = self._service.running()
         others = [service.running() for service in self._services() if service.folder != self._folder]
         installed = next((path.stem[len("agent-") :] for path in self._folder.glob("agent-*.zip")), None)
-        fresh = agent is None or agent.supervised or agent.software == self._software()
         return Status(
             home=str(self.home),
             python=sys.executable,
             platform=self._platform,
             installed=installed,
-            current=self._agent.exists() and not self._shadowing() and fresh,
+            current=self._agent.exists() and not self._shadowing(),
             lacking=self._lacking,
             carried=self._carried.wheels(),
             agent=agent,
@@ -75,9 +74,7 @@ class Installation:
             self._carried.add(name, BytesIO(self._bundle.read(WHEELS + name)))
         if not self._agent.exists():
             self._write_agent()
-        if agent and not agent.supervised:
-            if agent.software != self._software() and not self._service.is_busy():
-                self._service.stop()
+        if agent:
             self._start()
 
     def start(self) -> None:
@@ -88,7 +85,7 @@ class Installation:
         self._check_may_stop(self._service, "is already running")
         self._service.stop()
         self.install()
-        self._service.become([*self._command(), *options], self._carried.environment(), self._software())
+        self._service.become([*self._command(), *options], self._carried.environment())
 
     def stop(self, *, force: bool) -> None:
         """Stop the agents of every interpreter."""
@@ -99,7 +96,7 @@ class Installation:
 
     def _start(self) -> None:
         if not self._service.is_alive():
-            self._service.start(self._command(), self._carried.environment(), self._software())
+            self._service.start(self._command(), self._carried.environment())
 
     def _command(self) -> list[str]:
         return [sys.executable, str(self._agent), "--home", str(self.home)]
@@ -110,11 +107,6 @@ class Installation:
     def _shadowing(self) -> list[str]:
         """Carried modules that the interpreter has since gained, such as a vendor's runtime. Its own must win."""
         return [module for module in self._carried.wheels() if module not in self._lacking]
-
-    def _software(self) -> str:
-        own = filter(None, (packages.origin(need.module) for need in packages.NEEDS))
-        facts = [self._carried.wheels(), [(path, Path(path).stat().st_mtime) for path in own if Path(path).exists()]]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
     def _offered(self) -> dict[str, str]:
         """The bundle's wheels that this interpreter has a use for."""

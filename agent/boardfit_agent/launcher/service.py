@@ -32,8 +32,6 @@ class Running:
     port: int
     build: str
     python: str
-    software: str
-    """Names the packages that it was started with."""
     supervised: bool
     """It was started by `serve`, so its owner, usually systemd, decides when it stops."""
     tls: bool
@@ -95,7 +93,7 @@ class Service:
         agent = self.running()
         return bool(agent and not _wait_for(lambda: not _clients_of(agent.port), 1))
 
-    def start(self, command: Sequence[str], environment: dict[str, str], software: str) -> None:
+    def start(self, command: Sequence[str], environment: dict[str, str]) -> None:
         with self._lock.open("w") as lock, self._ready.open("w") as ready, self.log.open("w") as log:
             fcntl.flock(lock, fcntl.LOCK_EX)
             agent = subprocess.Popen(
@@ -109,7 +107,7 @@ class Service:
                 start_new_session=True,
             )
             try:
-                self._write_record(agent.pid, command, software, supervised=False)
+                self._write_record(agent.pid, command, supervised=False)
             except OSError:
                 agent.kill()
                 raise
@@ -121,12 +119,12 @@ class Service:
                 remedy=f"Its log is {self.log}. To use another interpreter, set `python:` in the profile.",
             )
 
-    def become(self, command: Sequence[str], environment: dict[str, str], software: str) -> NoReturn:
+    def become(self, command: Sequence[str], environment: dict[str, str]) -> NoReturn:
         """Turn this process into the agent."""
         with self._lock.open("w") as lock, self._ready.open("w") as ready:
             fcntl.flock(lock, fcntl.LOCK_EX)
             os.set_inheritable(lock.fileno(), True)
-            self._write_record(os.getpid(), command, software, supervised=True)
+            self._write_record(os.getpid(), command, supervised=True)
             os.dup2(ready.fileno(), sys.stdout.fileno())
             os.execve(command[0], list(command), environment)
 
@@ -142,11 +140,11 @@ class Service:
         with suppress(ProcessLookupError):
             os.kill(json.loads(self._record.read_text())["pid"], number)
 
-    def _write_record(self, pid: int, command: Sequence[str], software: str, *, supervised: bool) -> None:
+    def _write_record(self, pid: int, command: Sequence[str], *, supervised: bool) -> None:
         parser = argparse.ArgumentParser(add_help=False)
         for option in ("--home", "--token-file", "--certificate"):
             parser.add_argument(option, type=lambda name: Path(name).expanduser().resolve())
         options = parser.parse_known_args(command)[0]
-        record = {"pid": pid, "python": command[0], "software": software, "supervised": supervised}
+        record = {"pid": pid, "python": command[0], "supervised": supervised}
         record.update(tls=bool(options.certificate), token_file=str(options.token_file or options.home / "token"))
         self._record.write_text(json.dumps(record))

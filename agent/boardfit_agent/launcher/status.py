@@ -21,7 +21,7 @@ class Status:
     installed: str | None
     """The build that is installed."""
     current: bool
-    """What is installed, and what runs, match the bundle and the interpreter's packages."""
+    """It is the bundle's build, and carries nothing that the interpreter has of its own."""
     lacking: list[str]
     carried: dict[str, str]
     agent: Running | None
@@ -36,7 +36,8 @@ class Status:
 
     def __str__(self) -> str:
         outdated = "" if self.current else ", out of date"
-        lines = [f"installed  build {self.installed}{outdated}, in {self.home}" if self.installed else "not installed"]
+        absent = "not installed for this interpreter"
+        lines = [f"installed  build {self.installed}{outdated}, in {self.home}" if self.installed else absent]
         if self.carried:
             lines.append(f"carries    {listed(self.carried.values())}")
         for agent in filter(None, [self.agent, *self.others]):
