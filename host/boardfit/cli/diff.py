@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from boardfit.cli.options import Data, Json, Mean, Shapes, Std, parse_numbers, parse_shapes
+
 if TYPE_CHECKING:
     from boardfit.graphs import Divergence
 
@@ -14,13 +16,16 @@ _ROWS = 40
 def diff(
     reference: Annotated[Path, typer.Argument(metavar="A.onnx", help="The model that is taken to be right.")],
     other: Annotated[Path, typer.Argument(metavar="B.onnx", help="Its quantized, converted or re-exported twin.")],
-    data: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Images, or a .npy or .npz file.")] = None,
+    data: Data = None,
+    mean: Mean = None,
+    std: Std = None,
+    shape: Shapes = None,
     tolerance: Annotated[
         float | None,
         typer.Option(min=1e-12, max=1e3, metavar="ERROR", help="Exit with 1 if the outputs differ by more than this."),
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="List every layer of a long model.")] = False,
-    as_json: Annotated[bool, typer.Option("--json")] = False,
+    as_json: Json = False,
 ) -> None:
     """Compare two models layer by layer: the first layer that parts, and the three that add the most error."""
     from boardfit import devices, graphs
@@ -29,8 +34,9 @@ def diff(
 
     with terminal.showing_events():
         ports = graphs.inspect(reference).inputs
-        given = devices.inputs_from(data, ports) if data else None
-        found = graphs.layer_errors(reference, other, input_sets(ports, {}, given), tolerance=tolerance)
+        shapes, means, stds = parse_shapes(shape), parse_numbers(mean, "--mean"), parse_numbers(std, "--std")
+        given = devices.inputs_from(data, ports, shapes=shapes, mean=means, std=stds) if data else None
+        found = graphs.layer_errors(reference, other, input_sets(ports, shapes, given), tolerance=tolerance)
     if as_json:
         terminal.show_json(found.to_json() | {"inputs": "real" if data else "random"})
     else:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from boardfit.cli.options import Data, Json, Mean, Std, parse_numbers
+
 if TYPE_CHECKING:
     from boardfit.devices.rknn import Simulation
 
@@ -13,7 +15,6 @@ rknn = typer.Typer(
 )
 
 Device = Annotated[str, typer.Option(metavar="PROFILE", help="A profile whose runtime is rknn.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
 @rknn.command()
@@ -57,7 +58,9 @@ def convert(
 @rknn.command()
 def simulate(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file, or a .rknn file that boardfit made.")],
-    data: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Images, or a .npy or .npz file.")] = None,
+    data: Data = None,
+    mean: Mean = None,
+    std: Std = None,
     layers: Annotated[bool, typer.Option("--layers", help="List every layer, with its estimated cycles.")] = False,
     device: Device = "rk3588",
     as_json: Json = False,
@@ -69,7 +72,10 @@ def simulate(
     from boardfit.devices.rknn.header import is_rknn
 
     with terminal.showing_events():
-        inputs = devices.inputs_from(data, graphs.inspect(model).inputs) if data and not is_rknn(model) else None
+        inputs = None
+        if data and not is_rknn(model):
+            means, stds = parse_numbers(mean, "--mean"), parse_numbers(std, "--std")
+            inputs = devices.inputs_from(data, graphs.inspect(model).inputs, mean=means, std=stds)
         found = rockchip.simulate(devices.load_profile(device), model, inputs)
     if as_json:
         terminal.show_json(found.to_json())

@@ -14,10 +14,10 @@ from torch import nn
 
 from boardfit.exporting.preparation import TensorsOnly, as_inputs, prepare
 from boardfit.graphs.agreement import Difference, compare_outputs
-from boardfit.graphs.comparison import computing_layers, each_piece, probe
-from boardfit.graphs.divergence import TOLERANCES, Divergence, Reading, attribute
+from boardfit.graphs.divergence import TOLERANCES, Divergence, LayerError
 from boardfit.graphs.files import load_model
 from boardfit.graphs.names import module_in
+from boardfit.graphs.probing import Tally, as_seen, computing_layers, each_piece, probe
 from boardfit.graphs.summary import Summary, inspect
 from boardfit.models.batches import tensors_in
 from boardfit.spec.arrays import Arrays
@@ -46,26 +46,36 @@ def diff_module(
     run = probe(proto, [name for names in exits.values() for name in names])
     ports = [port.name for port in summary.outputs]
 
-    found: defaultdict[tuple[str, str], Difference] = defaultdict(Difference)
-    outputs, samples, unmatched = Difference(), 0, dict[str, None]()
-    batches = [summary.random_inputs()] if batches is None else batches
-    for piece in (piece for batch in batches for piece in each_piece([batch], summary.batch or len(batch[0]))):
+    tally, outputs, samples, unmatched = Tally(proto), Difference(), 0, dict[str, None]()
+    for piece in each_piece([summary.random_inputs()] if batches is None else batches, summary.batch):
         calls, expected = _record(twin, piece)
-        actual = run(piece)
+        actual, references = run(piece), []
         for call in _through_folded_norms(calls, exits):
             for output in call.outputs:
-                if nearest := _nearest(output, exits.get(call.module, []), actual):
-                    found[call.module, nearest[0]] |= nearest[1]
+                if tensor := _nearest(output, exits.get(call.module, []), actual):
+                    references.append((call.module, tensor, output))
                 else:
                     unmatched[call.module] = None
-        for name, output in zip(ports, expected, strict=False):
-            found["", name] |= compare_outputs((output,), (actual[name],))
-        outputs |= compare_outputs(expected, tuple(actual[name] for name in ports))
+        tally.add(piece, actual, references + [("", *pair) for pair in zip(ports, expected, strict=False)])
+        outputs |= compare_outputs(expected, tuple(actual[name] for name in ports), any_order=summary.has_nms)
         samples += len(piece[0])
+    tolerance = tolerance or TOLERANCES[summary.precision]
+    return Divergence(_in_order(tally, summary), outputs, tolerance, samples, tuple(unmatched))
 
-    readings = [Reading(module, tensor, difference) for (module, tensor), difference in found.items()]
-    layers = attribute(summary.layers, readings)
-    return Divergence(layers, outputs, tolerance or TOLERANCES[summary.precision], samples, tuple(unmatched))
+
+def _in_order(tally: Tally, summary: Summary) -> tuple[LayerError, ...]:
+    """A tensor ends a module and every block that ends with that module. A block is listed if it differs further."""
+    labels: defaultdict[str, list[str]] = defaultdict(list)
+    for module, tensor in tally:
+        labels[tensor].append(module)
+    seen, errors = as_seen(summary), list[LayerError]()
+    for layer in computing_layers(summary):
+        for tensor in (seen.get(name, name) for name in layer.outputs):
+            for index, module in enumerate(labels[tensor]):
+                found = tally.error(module, tensor, module, layer)
+                if not index or found.error > errors[-1].error:
+                    errors.append(found)
+    return tuple(errors)
 
 
 def _record(twin: TensorsOnly, batch: Arrays) -> tuple[list[_Call], Arrays]:
@@ -90,18 +100,16 @@ def _exits(summary: Summary) -> dict[str, list[str]]:
     """For each module, the tensors that are made inside it and read outside: what its calls return."""
     layers = computing_layers(summary)
     homes = {name: module_in(name) or layer.module for layer in layers for name in layer.outputs if name}
-    seen = {name: name for name in homes}
-    for layer in summary.layers:
-        if layer.op in ("QuantizeLinear", "DequantizeLinear") and layer.inputs[0] in seen:
-            seen[layer.outputs[0]] = seen[layer.inputs[0]]
-    last = {source: name for name, source in seen.items()}
+    seen = as_seen(summary)
+    sources = {name: name for name in homes} | {rounded: name for name, rounded in seen.items() if name in homes}
 
     reads = [(name, homes[layer.outputs[0]]) for layer in layers for name in layer.inputs]
     exits: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for name, reader in (*reads, *((port.name, "") for port in summary.outputs)):
-        module = homes[seen[name]] if name in seen else ""
+        source = sources.get(name, "")
+        module = homes.get(source, "")
         while module and not f"{reader}.".startswith(f"{module}."):
-            exits[module][last[seen[name]]] = None
+            exits[module][seen.get(source, source)] = None
             module = module.rpartition(".")[0]
     return {module: list(names) for module, names in exits.items()}
 
@@ -118,7 +126,7 @@ def _through_folded_norms(calls: list[_Call], exits: dict[str, list[str]]) -> li
     return kept
 
 
-def _nearest(output: np.ndarray, names: list[str], actual: dict[str, np.ndarray]) -> tuple[str, Difference] | None:
+def _nearest(output: np.ndarray, names: list[str], actual: dict[str, np.ndarray]) -> str | None:
     """A module that is called several times has an exit for each call; the right one is the closest in value."""
-    fits = [(name, compare_outputs((output,), (actual[name],))) for name in names if actual[name].shape == output.shape]
-    return min(fits, key=lambda fit: fit[1].relative, default=None)
+    fits = [name for name in names if actual[name].shape == output.shape]
+    return min(fits, key=lambda name: compare_outputs((output,), (actual[name],)).relative, default=None)

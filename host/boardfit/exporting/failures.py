@@ -44,7 +44,7 @@ def explain(error: BaseException, model: nn.Module, *, dynamic_batch: bool) -> I
             cause=line or root,
             remedy=f"Use `torch.where` or `torch.cond`, or move that step out of the model.\n{_REPLACE}",
         )
-    if dynamic_batch and re.search(r"Constraints violated|specialized", said):
+    if dynamic_batch and re.search(r"Constraints violated|inferred a static shape", said):
         return fixed_batch()
     return InputError(f"torch could not trace {where}.", cause=f"{line}\n{root}".strip(), remedy=_REPLACE)
 

@@ -14,6 +14,7 @@ from boardfit.exporting.tracing import with_batch
 from boardfit.graphs.agreement import Difference, compare_outputs
 from boardfit.graphs.batching import pieces_of
 from boardfit.graphs.host import host_runner
+from boardfit.graphs.summary import inspect
 from boardfit.models.user_code import blamed_on
 from boardfit.spec.arrays import Arrays
 from boardfit_core.errors import InputError
@@ -57,10 +58,10 @@ def trials(
 
 def check(graph: onnx.ModelProto, against: Sequence[Trial], tolerance: float) -> float | Miss:
     """The largest error, or the first trial that is over `tolerance`."""
-    error = 0.0
+    error, any_order = 0.0, inspect(graph).has_nms
     outputs = host_runner(graph, threads=torch.get_num_threads())(trial.inputs for trial in against)
     for trial, actual in zip(against, outputs, strict=True):
-        difference = compare_outputs(trial.expected, actual)
+        difference = compare_outputs(trial.expected, actual, any_order=any_order)
         if difference.worst > tolerance:
             return Miss(trial, difference)
         error = max(error, difference.worst)
@@ -74,7 +75,8 @@ def diagnose(
     trial, found = miss.trial, miss.difference
 
     def departs(model: TensorsOnly) -> bool:
-        return compare_outputs(trial.expected, _run(model, trial.inputs, trial.title)).worst > tolerance
+        again = _run(model, trial.inputs, trial.title)
+        return compare_outputs(trial.expected, again, any_order=inspect(graph).has_nms).worst > tolerance
 
     if departs(original):
         remedy = "PyTorch itself gives another answer each time. Take out what is random or kept between calls."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from boardfit.graphs.rows import rows_matched
 from boardfit.spec.arrays import Arrays
 
 
@@ -30,9 +31,12 @@ class Difference:
         )
 
 
-def compare_outputs(expected: Arrays, actual: Arrays) -> Difference:
+def compare_outputs(expected: Arrays, actual: Arrays, *, any_order: bool = False) -> Difference:
+    """`any_order` is for a graph that holds an NMS (see `Summary.has_nms`), whose rows change places on near ties."""
     if len(expected) != len(actual):
         return _mismatch(f"there are {len(actual)} outputs in place of {len(expected)}")
+    if any_order:
+        expected, actual = rows_matched(expected, actual)
     difference = Difference()
     for index, (wanted, got) in enumerate(zip(expected, actual, strict=True)):
         difference |= _compare(np.asarray(wanted), np.asarray(got), f"output {index}")

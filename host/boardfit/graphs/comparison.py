@@ -1,23 +1,20 @@
 """Two ONNX models, compared layer by layer."""
 
 import difflib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
-import numpy as np
 import onnx
 
 from boardfit.graphs.agreement import Difference, compare_outputs
-from boardfit.graphs.batching import pieces_of
-from boardfit.graphs.divergence import TOLERANCES, Divergence, Reading, attribute
+from boardfit.graphs.divergence import TOLERANCES, Divergence
 from boardfit.graphs.files import load_model
-from boardfit.graphs.host import Model, host_runner
+from boardfit.graphs.host import Model
+from boardfit.graphs.probing import Tally, as_seen, computing_layers, each_piece, probe
 from boardfit.graphs.summary import Layer, Summary, inspect
 from boardfit.spec.arrays import Arrays
 from boardfit_core.errors import InputError
-
-Probe = Callable[[Arrays], dict[str, np.ndarray]]
-
-_PLUMBING = {"Constant", "ConstantOfShape", "Shape", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 
 
 def layer_errors(
@@ -28,85 +25,48 @@ def layer_errors(
     first, second = map(inspect, models)
     _check_inputs(first, second)
     pairs = _pair(first, second)
-    seen = _as_seen(first), _as_seen(second)
+    seen = as_seen(first), as_seen(second)
     names = {mine: (seen[0].get(mine, mine), seen[1].get(theirs, theirs)) for mine, theirs in pairs.items()}
     probes = [probe(model, [pair[side] for pair in names.values()]) for side, model in enumerate(models)]
     ports = _output_pairs(first, second)
 
-    found, outputs, samples = dict.fromkeys(names, Difference()), Difference(), 0
+    tally, outputs, samples = Tally(models[1]), Difference(), 0
+    # Every layer's output is held at once, so the models are fed as few samples as they take.
     size = first.batch or second.batch or 1
     for piece in each_piece([first.random_inputs()] if batches is None else batches, size):
         expected, actual = (run(piece) for run in probes)
-        for tensor, (mine, theirs) in names.items():
-            found[tensor] |= compare_outputs((expected[mine],), (actual[theirs],))
-        outputs |= compare_outputs(tuple(expected[n] for n in ports[0]), tuple(actual[n] for n in ports[1]))
+        tally.add(piece, actual, ((label, theirs, expected[mine]) for label, (mine, theirs) in names.items()))
+        ends = tuple(expected[name] for name in ports[0]), tuple(actual[name] for name in ports[1])
+        outputs |= compare_outputs(*ends, any_order=first.has_nms)
         samples += size
 
-    layers = computing_layers(first)
-    readings = [Reading(layer.module, name, found[name]) for layer in layers for name in layer.outputs if name in found]
-    return Divergence(
-        attribute(first.layers, readings),
-        outputs,
-        tolerance or max(TOLERANCES[first.precision], TOLERANCES[second.precision]),
-        samples,
-        unmatched=tuple(layer.name or layer.outputs[0] for layer in layers if found.keys().isdisjoint(layer.outputs)),
-    )
-
-
-def probe(model: onnx.ModelProto, tensors: Iterable[str]) -> Probe:
-    """Runs `model` as written, and gives its outputs and those inner `tensors`, by name."""
-    outputs = model.graph.output
-    names = list(dict.fromkeys([*(value.name for value in outputs), *tensors]))
-    opened = onnx.ModelProto()
-    opened.CopyFrom(model)
-    opened.graph.ClearField("output")
-    opened.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    run = host_runner(opened, optimize=False)
-    return lambda batch: dict(zip(names, next(run([batch])), strict=True))
-
-
-def each_piece(batches: Iterable[Arrays], size: int) -> Iterator[Arrays]:
-    """Every layer's output is held at once, so models are fed as few samples as they take."""
-    empty = True
-    for batch in batches:
-        empty = False
-        yield from pieces_of(size, batch)
-    if empty:
-        raise InputError("There are no inputs to compare the models on.", remedy="Give at least one batch.")
-
-
-def computing_layers(summary: Summary) -> list[Layer]:
-    """The nodes that work on the input's values, without those that prepare weights or shapes, or that quantize."""
-    live, layers = {port.name for port in summary.inputs}, []
-    for layer in summary.layers:
-        # A branch or a loop can read tensors that are not among its inputs.
-        if layer.op != "Shape" and (not live.isdisjoint(layer.inputs) or layer.op in ("If", "Loop")):
-            live.update(filter(None, layer.outputs))
-            port = summary.tensors.get(layer.outputs[0])
-            if layer.op not in _PLUMBING and "Sequence" not in layer.op and (port is None or port.dtype):
-                layers.append(layer)
-    return layers
-
-
-def _as_seen(summary: Summary) -> dict[str, str]:
-    """For each tensor that is quantized, its value after the round trip. That also applies a ReLU folded into it."""
-    quantized = {layer.outputs[0]: layer.inputs[0] for layer in summary.layers if layer.op == "QuantizeLinear"}
-    return {
-        quantized[layer.inputs[0]]: layer.outputs[0]
-        for layer in summary.layers
-        if layer.op == "DequantizeLinear" and layer.inputs[0] in quantized
-    }
+    errors, unmatched = [], []
+    for layer in computing_layers(first):
+        matched = [name for name in layer.outputs if name in names]
+        errors += [replace(tally.error(name, names[name][1], layer.module, layer), tensor=name) for name in matched]
+        unmatched += [] if matched else [layer.name or layer.outputs[0]]
+    tolerance = tolerance or max(TOLERANCES[first.precision], TOLERANCES[second.precision])
+    return Divergence(tuple(errors), outputs, tolerance, samples, tuple(unmatched))
 
 
 def _pair(first: Summary, second: Summary) -> dict[str, str]:
     """Tensors are matched by name. Where most names differ, as between exporters, they are matched by position."""
     mine, theirs = computing_layers(first), computing_layers(second)
     made = {name for layer in second.layers for name in layer.outputs if name}
-    pairs = {name: name for layer in mine for name in layer.outputs if name in made}
-    if 2 * len(pairs) < min(len(mine), len(theirs)):
+    nodes = {layer.name for layer in theirs if layer.name}
+    if 2 * sum(layer.name in nodes or layer.outputs[0] in made for layer in mine) < min(len(mine), len(theirs)):
         pairs = dict(_aligned(mine, theirs))
+    else:
+        pairs = {name: name for layer in mine for name in layer.outputs if name in made}
     computed = {name for layer in mine for name in layer.outputs}
     pairs |= {name: other for name, other in zip(*_output_pairs(first, second), strict=False) if name in computed}
+
+    # A quantizer whose range starts at zero does a ReLU's work, and the file may have dropped the ReLU for it.
+    readers, rounded = Counter(name for layer in mine for name in layer.inputs), as_seen(second)
+    for layer in mine:
+        source = layer.inputs[0] if layer.op in ("Relu", "Clip") else ""
+        if readers[source] == 1 and pairs.get(source) in rounded and layer.name not in nodes:
+            pairs.setdefault(layer.outputs[0], pairs.pop(source))
     return {name: other for name, other in pairs.items() if _fit(first, name, second, other)}
 
 

@@ -42,7 +42,15 @@ def host_session(model: Model, *, threads: int | None = None, optimize: bool = T
 def host_runner(model: Model, *, threads: int | None = None, optimize: bool = True) -> Runner:
     """Runs batches of any size, whatever batch the model was exported for. Floats take the model's own width."""
     session = host_session(model, threads=threads, optimize=optimize)
-    ports, name = session.get_inputs(), _named(model)
+    ports = session.get_inputs()
+    first = ports[0].shape[0] if ports and ports[0].shape else None
+    size = first if isinstance(first, int) and first > 0 else None
+    return in_batches_of(size, single_runner(session, _named(model)))
+
+
+def single_runner(session: ort.InferenceSession, name: str) -> Runner:
+    """One inference for each batch, as it comes."""
+    ports = session.get_inputs()
 
     def run(batches: Iterable[Arrays]) -> Iterator[Arrays]:
         for batch in batches:
@@ -61,8 +69,7 @@ def host_runner(model: Model, *, threads: int | None = None, optimize: bool = Tr
                 ) from error
             yield tuple(outputs)
 
-    first = ports[0].shape[0] if ports and ports[0].shape else None
-    return in_batches_of(first if isinstance(first, int) and first > 0 else None, run)
+    return run
 
 
 def _as_type(array: np.ndarray, port_type: str) -> np.ndarray:

@@ -73,6 +73,10 @@ class Summary:
         first = self.inputs[0].shape[:1] if self.inputs else ()
         return first[0] if first and isinstance(first[0], int) else None
 
+    @property
+    def has_nms(self) -> bool:
+        return "NonMaxSuppression" in self.operators
+
     @cached_property
     def tensors(self) -> Mapping[str, Port]:
         """Every tensor whose shape can be inferred, a dynamic batch counting as 1."""
@@ -107,7 +111,7 @@ class Summary:
 
 def inspect(source: Path | str | onnx.ModelProto) -> Summary:
     if isinstance(source, onnx.ModelProto):
-        model, sides, size_bytes = source, (), source.ByteSize()
+        model, sides, size_bytes = source, tuple[Path, ...](), source.ByteSize()
     else:
         model = load_model(source, side_weights=False)
         sides = side_files(Path(source), model)

@@ -8,6 +8,7 @@ from pathlib import Path
 from boardfit import graphs
 from boardfit.devices.backend import Package
 from boardfit.devices.rknn import conversion, toolkit
+from boardfit.devices.rknn.fitting import MAX_IR_VERSION, MAX_OPSET
 from boardfit.devices.rknn.header import Header, is_rknn, read_header
 from boardfit.spec import events
 from boardfit.spec.arrays import Runner
@@ -20,7 +21,7 @@ from boardfit_core.errors import DeviceError, InputError
 
 def recipe_for(precision: Precision) -> Recipe:
     """The NPU has no FP32: the toolkit makes FP16 of such a file."""
-    return Recipe("rknn", precision, conversion.MAX_OPSET, conversion.MAX_IR_VERSION, signed_activations=True)
+    return Recipe("rknn", precision, MAX_OPSET, MAX_IR_VERSION, signed_activations=True)
 
 
 def checked_header(path: Path, profile: Profile) -> Header:

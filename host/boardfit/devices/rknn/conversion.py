@@ -9,24 +9,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import onnx
 from pydantic import ValidationError
 
 from boardfit import graphs
+from boardfit.devices.rknn.fitting import fitted
 from boardfit.devices.rknn.session import Session, converting
 from boardfit.devices.rknn.toolkit import Toolkit
-from boardfit.graphs.summary import fix_batch
 from boardfit.spec import events
 from boardfit.spec.device import Record
 from boardfit.spec.fallback import Kernel
 from boardfit.spec.files import atomic, cache_folder, sha256, write_text
 from boardfit.spec.profile import Profile
 from boardfit.spec.recipes import Precision
-from boardfit_core.errors import InputError
 from boardfit_core.rknn_table import read_tables
 
-MAX_OPSET = 19
-MAX_IR_VERSION = 10
 CACHE_BYTES = 2_000_000_000
 
 _MAX_RECORD_BYTES = 50_000_000
@@ -70,9 +66,7 @@ def convert(path: Path, profile: Profile, toolkit: Toolkit) -> Converted:
 @contextmanager
 def simulating(path: Path, profile: Profile, toolkit: Toolkit) -> Iterator[tuple[Converted, Session]]:
     """Convert afresh, and keep the toolkit running: its simulator cannot load a .rknn file."""
-    model, target = graphs.load_model(path), _cached_path(path, profile, toolkit)
-    summary = graphs.inspect(model)
-    _fit(model, summary, path)
+    model, target = fitted(path), _cached_path(path, profile, toolkit)
     events.emit(events.Notice(f"Converting {path.name} for the {chip_of(profile).upper()}."))
     with converting(toolkit, model, chip_of(profile), profile.build_minutes * 60) as session:
         rows = next(reversed(read_tables(session.log)), [])
@@ -81,7 +75,7 @@ def simulating(path: Path, profile: Profile, toolkit: Toolkit) -> Iterator[tuple
             onnx_sha256=sha256(path),
             toolkit=toolkit.version,
             chip=chip_of(profile),
-            precision="int8" if summary.precision == "int8" else "fp16",
+            precision="int8" if graphs.inspect(model).precision == "int8" else "fp16",
             layers=tuple(Kernel(r.name, r.op, r.target, r.cycles, r.dtype, r.dtype, r.output_elements) for r in rows),
         )
         _make_room(target.parent, session.rknn.stat().st_size)
@@ -130,22 +124,3 @@ def _make_room(folder: Path, size_bytes: int) -> None:
             if size_bytes > CACHE_BYTES:
                 file.unlink()
                 _record_path(file).unlink()
-
-
-def _fit(model: onnx.ModelProto, summary: graphs.Summary, path: Path) -> None:
-    """Hold `model` to what the toolkit reads. A dynamic batch becomes 1."""
-    if summary.opset > MAX_OPSET:
-        raise InputError(
-            f"{path} has opset {summary.opset}, and rknn-toolkit2 reads {MAX_OPSET} at most.",
-            remedy=f"Export it again at opset {MAX_OPSET} or lower; `boardfit.export_onnx` does so by default.",
-        )
-    for port in summary.inputs:
-        if any(isinstance(size, str) for size in port.shape[1:]):
-            raise InputError(
-                f"The input {port.name} of {path} has the dynamic shape {list(port.shape)}.",
-                cause="The NPU's program is compiled for one shape.",
-                remedy="Export it again at the size that you will deploy.",
-            )
-    fix_batch(model)
-    # Nothing up to that opset needs a later IR version, though the onnx package stamps its newest on every file.
-    model.ir_version = min(model.ir_version, MAX_IR_VERSION)
