@@ -5,6 +5,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 FLOAT = TensorProto.FLOAT
+SIGNED_ZERO = np.int8(0)
 
 
 def save(path, nodes, inputs, outputs, constants=None, *, opset=17, ir_version=8, **saving):
@@ -65,7 +66,7 @@ def glutton(path, megabytes):
     return save(path, nodes, {"x": (FLOAT, [1])}, {"y": (FLOAT, [1])}, {"size": np.array([megabytes * 250_000])})
 
 
-def quantized(path, *, zero_point=np.int8(0), weight_peak=127, bias=None):
+def quantized(path, *, zero_point=SIGNED_ZERO, weight_peak=127, bias=None):
     """One convolution in the QDQ format."""
     constants = {
         "s": np.float32(0.05),

@@ -82,12 +82,12 @@ class Agent:
         return self.process.children()
 
     def busy_worker(self):
-        """Waits for a worker that is timing a model. By then it has written four replies."""
+        """Waits for a worker that is timing a model. By then it has written two kernel settings and four replies."""
 
         def busy():
             with suppress(psutil.Error):
                 for worker in self.workers():
-                    if any(self.home.glob("scratch/*/model")) and worker.io_counters().write_count >= 4:
+                    if any(self.home.glob("scratch/*/model")) and worker.io_counters().write_count >= 6:
                         return worker
             return None
 

@@ -43,7 +43,7 @@ def test_the_opset_limit_is_the_highest_that_the_runtime_loads(device, tmp_path)
     highest = device.info.runtime.max_opset
     onnxruntime.InferenceSession(graphs.convolutions(tmp_path / "at.onnx", opset=highest))
     past = graphs.convolutions(tmp_path / "past.onnx", opset=highest + 1)
-    with pytest.raises(Exception, match="[Oo]pset"):
+    with pytest.raises(Exception, match=r"[Oo]pset"):
         onnxruntime.InferenceSession(past)
     with pytest.raises(InputError, match=f"reads up to opset {highest}"):
         device.measure(past, BRIEF)
@@ -64,6 +64,8 @@ def test_a_model_is_never_timed_beside_a_running_session(agent, device, small):
     first = next(stream)
     (parked,) = agent.workers()
     until(lambda: parked.status() == psutil.STATUS_STOPPED)
+    # Its own log is all that it has open: no telemetry database.
+    assert {file.path.rpartition("/")[2] for file in parked.open_files()} == {"worker.log"}
 
     with ThreadPoolExecutor(1) as pool:
         measuring = pool.submit(device.measure_in_turn, [small, small], lasting(0.2))

@@ -138,7 +138,7 @@ SSHD = Part("sshd", ssh_server, ("openssh-server", "openssh-client"))
 PYTHON38 = Part("python38", old_board, ("numpy==1.24.4", "onnxruntime==1.19.2"))
 # The oldest of each library that the agent is declared to work with.
 OLDEST = Part(
-    "oldest", old_libraries, ("numpy==1.21.6", "onnxruntime==1.15.1", "grpcio==1.48.2", "six", "protobuf==3.19.6")
+    "oldest", old_libraries, ("numpy==1.22.4", "onnxruntime==1.15.1", "grpcio==1.48.2", "six", "protobuf==3.19.6")
 )
 OPENVINO = Part("openvino", environment, ("onnxruntime-openvino==1.24.1", *AGENT_NEEDS))
 # The CUDA build without CUDA's libraries: it lists the provider, and then runs on the CPU.
