@@ -1,4 +1,4 @@
-"""The agent's command line: `python agent.zip --help`."""
+"""The agent's command line."""
 
 from __future__ import annotations
 

@@ -1,13 +1,19 @@
 """Hardware and sensors, read from trees laid out as the kernel's and the vendors' documents describe them."""
 
+import sys
+
 import pytest
 
-from boardfit import DeviceError
+from boardfit import DeviceError, devices
 from boardfit.devices import load_profile, readings
+from boardfit.devices.diagnosis import diagnose
 from boardfit.devices.profiles import shipped, suits
+from boardfit.report import bench_tables
+from boardfit.spec import events
 from boardfit.spec.device import Conditions, Hardware
 from boardfit_agent import hardware, sensors, subjects
 from boardfit_core import wire
+from tests.agent.processes import BRIEF, Agent
 
 CPUS = "sys/devices/system/cpu"
 ORIN = {
@@ -142,3 +148,30 @@ def test_threads_and_cores_are_settled_from_the_big_cores_and_the_quota(monkeypa
     assert (target.threads, target.cores) == (threads, cores)
     with pytest.raises(DeviceError, match="may use only"):
         subjects.settled(wire.Target(cores=[8]))
+
+
+def test_a_hot_board_is_marked_and_is_measured_again_once_it_has_cooled(tmp_path, small):
+    cooler, zone = "sys/class/thermal/cooling_device1/cur_state", "sys/class/thermal/thermal_zone0/temp"
+    root = laid_out(tmp_path / "root", ORIN | {cooler: "3", zone: "97000"})
+    on_the_tree = (
+        f"import pathlib, runpy, boardfit_agent.system as system; system.ROOT = pathlib.Path({str(root)!r}); "
+        "runpy.run_module('boardfit_agent', run_name='__main__')"
+    )
+
+    def cool(event):
+        if getattr(event, "detail", "") == "97 C":
+            laid_out(root, {cooler: "0", zone: "70000"})
+
+    with Agent(tmp_path / "home", launcher=[sys.executable, "-c", on_the_tree]) as agent:
+        profile = agent.profile(expects=load_profile("jetson-orin").expects)
+        warnings = [finding.fact for finding in diagnose(profile).findings if finding.state == "warning"]
+        with devices.connect(profile) as device, events.listening(cool):
+            hot = device.measure(small, BRIEF)
+            cooled = device.measure(small, BRIEF.model_copy(update={"repeats": 1}))
+
+    assert "The device is throttled: cooling by devfreq-17000000.gpu." in warnings
+    assert (hot.throttled, cooled.throttled) == (True, False)
+    assert hot.device.software["governor 17000000.gpu"] == "nvhost_podgov"
+    assert bench_tables.row("small", hot)[3].endswith("(!)")
+    assert bench_tables.soak_rows(hot)[-1][3:] == ["97", "100%", "7.40", "cooling by devfreq-17000000.gpu"]
+    assert "the hottest sensor went from 70 to 70 C; VDD_IN drew 7.4 W" in list(bench_tables.details(cooled))[-1]

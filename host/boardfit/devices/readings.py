@@ -48,6 +48,10 @@ def rounds_of(report: wire.Report) -> tuple[tuple[float, ...], ...]:
     return tuple(tuple(round(timing, 6) for timing in done.timings_ms) for done in report.rounds)
 
 
+def conditions_of(report: wire.Report) -> tuple[Conditions, ...]:
+    return tuple(Conditions(**plain(reading)) for reading in report.conditions)
+
+
 def latency_of(timings: Sequence[float]) -> Latency:
     low, high = latency.median_interval(timings)
     p90, p99 = (latency.percentile_of(timings, percentile) for percentile in (90, 99))

@@ -17,25 +17,25 @@ class MeasureOptions(Settings):
     """Sampling goes on, past `max_seconds` if it must, until this percentile is backed."""
     higher_percentiles: bool = True
     """Back the higher ones too where `max_seconds` allows."""
-    min_seconds: float = Field(2.0, ge=0, le=limits.MAX_SECONDS)
-    max_seconds: float = Field(10.0, ge=0, le=limits.MAX_SECONDS)
-    tolerance: float = Field(0.01, ge=0, le=1)
-    min_warmup_seconds: float = Field(0.2, ge=0, le=600)
-    max_warmup_seconds: float = Field(3.0, ge=0, le=600)
-    round_seconds: float = Field(0.02, ge=0.001, le=10)
+    min_seconds: float = Field(default=2.0, ge=0, le=limits.MAX_SECONDS)
+    max_seconds: float = Field(default=10.0, ge=0, le=limits.MAX_SECONDS)
+    tolerance: float = Field(default=0.01, ge=0, le=1)
+    min_warmup_seconds: float = Field(default=0.2, ge=0, le=600)
+    max_warmup_seconds: float = Field(default=3.0, ge=0, le=600)
+    round_seconds: float = Field(default=0.02, ge=0.001, le=10)
     """When models are timed in turn, how long each runs before the next."""
 
-    streams: int = Field(1, ge=1, le=limits.MAX_STREAMS)
-    batch: int | None = Field(None, ge=1, le=4096)
+    streams: int = Field(default=1, ge=1, le=limits.MAX_STREAMS)
+    batch: int | None = Field(default=None, ge=1, le=4096)
     """With either above 1, `fps` comes from a sustained run of its own. Latency stays one inference at a time."""
-    throughput_seconds: float = Field(3.0, gt=0, le=limits.MAX_SECONDS)
+    throughput_seconds: float = Field(default=3.0, gt=0, le=limits.MAX_SECONDS)
 
     shapes: dict[str, tuple[PositiveInt, ...]] = Field(default_factory=dict)
     """For inputs with dynamic axes, by name; the name `""` stands for a model's only input."""
     placement: bool = True
     compare_outputs: bool = False
     """Run the first inputs on the host too, and say how far the device's outputs are from those."""
-    repeats: int = Field(1, ge=0, le=10)
+    repeats: int = Field(default=1, ge=0, le=10)
     """How often a throttled or disturbed measurement is taken again before it is returned, marked."""
 
     @classmethod
@@ -142,11 +142,11 @@ class Measurement(Record):
     """A sentence for each reason to doubt these figures."""
     device: DeviceInfo | None = None
     measured_at: str = ""
-    conditions: tuple[Conditions, ...] = Field((), repr=False)
+    conditions: tuple[Conditions, ...] = Field(default=(), repr=False)
 
-    rounds_ms: tuple[tuple[float, ...], ...] = Field((), repr=False)
+    rounds_ms: tuple[tuple[float, ...], ...] = Field(default=(), repr=False)
     """Every timing, in order. For models timed in turn, the rounds of one index are neighbours in time."""
-    rounds_own_ms: tuple[float, ...] = Field((), repr=False)
+    rounds_own_ms: tuple[float, ...] = Field(default=(), repr=False)
     """Each round's mean, less the time that the timing thread waited for a core. For comparing, never for reporting."""
 
     @property

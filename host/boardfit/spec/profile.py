@@ -29,32 +29,32 @@ class Profile(Settings):
     name: str = "device"
     description: str = ""
 
-    ssh: str | None = Field(None, min_length=1)
-    address: str | None = Field(None, min_length=1)
+    ssh: str | None = Field(default=None, min_length=1)
+    address: str | None = Field(default=None, min_length=1)
     token_file: UserPath | None = None
     certificate: UserPath | None = None
-    python: str | None = Field(None, min_length=1)
+    python: str | None = Field(default=None, min_length=1)
     """The interpreter that runs the agent, here or on the board."""
     expects: Expectation | None = None
 
     runtime: Literal["onnxruntime", "rknn"] = "onnxruntime"
-    providers: tuple[str, ...] = Field(("CPUExecutionProvider",), min_length=1)
+    providers: tuple[str, ...] = Field(default=("CPUExecutionProvider",), min_length=1)
     """The first is where the model should run."""
     provider_options: dict[str, dict[str, Option]] = Field(default_factory=dict)
     runtime_options: dict[str, Option] = Field(default_factory=dict)
-    threads: int | None = Field(None, ge=1, le=limits.MAX_THREADS)
+    threads: int | None = Field(default=None, ge=1, le=limits.MAX_THREADS)
     cores: tuple[NonNegativeInt, ...] = ()
 
-    precisions: tuple[Precision, ...] = Field(("int8", "fp32"), min_length=1)
-    channel_multiple: int = Field(8, ge=1, le=256)
+    precisions: tuple[Precision, ...] = Field(default=("int8", "fp32"), min_length=1)
+    channel_multiple: int = Field(default=8, ge=1, le=256)
     allow_fallback: tuple[str, ...] = ()
     """Patterns of node names or operators that `check` accepts on another provider."""
 
-    build_minutes: float = Field(30, gt=0, le=limits.MAX_SECONDS / 60)
-    inference_seconds: float = Field(120, gt=0, le=limits.MAX_SECONDS)
-    memory_limit_mb: float | None = Field(None, gt=0, le=1e9)
-    reconnect_seconds: float = Field(120, ge=0, le=3600)
-    stall_seconds: float = Field(30, ge=1.5, le=3600)
+    build_minutes: float = Field(default=30, gt=0, le=limits.MAX_SECONDS / 60)
+    inference_seconds: float = Field(default=120, gt=0, le=limits.MAX_SECONDS)
+    memory_limit_mb: float | None = Field(default=None, gt=0, le=1e9)
+    reconnect_seconds: float = Field(default=120, ge=0, le=3600)
+    stall_seconds: float = Field(default=30, ge=1.5, le=3600)
     """A link with no heartbeat for this long counts as dropped."""
 
     @property

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from boardfit import graphs
 from boardfit.devices import verdict
-from boardfit.devices.device import agreement
 from boardfit.devices.inputs import fixed_batch, input_sets, typed
 from boardfit.devices.profiles import suits
+from boardfit.devices.results import agreement
 from boardfit.devices.rknn import conversion, toolkit
 from boardfit.devices.rknn.backend import checked_header
 from boardfit.devices.rknn.conversion import Conversion
