@@ -8,14 +8,14 @@ from tests.agent import graphs
 from tests.agent.processes import Agent
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def agent(tmp_path_factory):
-    """One agent for all the tests that do not kill it: each also shows that it outlived those before."""
+    """One agent for all of a file's tests that do not kill it: each also shows that it outlived those before."""
     with Agent(tmp_path_factory.mktemp("agent")) as running:
         yield running
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def device(agent):
     with devices.connect(agent.profile()) as connected:
         yield connected
@@ -27,7 +27,7 @@ def client(agent):
         yield connected
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def small(tmp_path_factory):
     return graphs.convolutions(tmp_path_factory.mktemp("models") / "small.onnx")
 

@@ -4,7 +4,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from contextvars import copy_context
 
 import numpy as np
@@ -13,8 +15,12 @@ import pytest
 
 from boardfit import DeviceError, devices
 from boardfit.devices import ModelFailed
+from boardfit.devices.client import Blob, Client
+from boardfit.devices.endpoint import Endpoint
 from boardfit.spec import events
 from boardfit.spec.files import sha256
+from boardfit_agent import server, service
+from boardfit_agent.store import Store
 from tests.agent import graphs
 from tests.agent.processes import BRIEF, Agent, Relay, is_gone, lasting, until
 
@@ -82,7 +88,7 @@ def test_a_full_disk_is_named_and_leaves_no_part_of_the_file(tmp_path, small):
 @pytest.mark.parametrize("fault", ["drop", "stall"])
 def test_an_upload_and_a_timing_both_survive_a_link_that_fails(agent, tmp_path, heard, later, fault):
     path = graphs.matrix(tmp_path / "big.onnx", 5, seed=len(fault))
-    with Relay(agent.port) as relay, devices.connect(agent.profile(relay.port, stall_seconds=1.5)) as device:
+    with Relay(agent.port) as relay, devices.connect(agent.profile(relay.port, stall_seconds=2.5)) as device:
         relay.fault, relay.after_bytes = getattr(relay, fault), 2_000_000
         measuring = later(device.measure, path, lasting(0.8))
         interrupted = agent.busy_worker()
@@ -92,6 +98,30 @@ def test_an_upload_and_a_timing_both_survive_a_link_that_fails(agent, tmp_path, 
     assert losses(heard) >= 2 and is_gone(interrupted)
     assert measurement.sha256 == sha256(agent.home / "files" / sha256(path))
     until(lambda: is_clean(agent))
+
+
+def test_an_upload_that_stalls_for_good_gives_up_its_turn(tmp_path, monkeypatch):
+    monkeypatch.setattr(service, "_UPLOAD_STALL_S", 0.5)
+    released = threading.Event()
+
+    class Stalling(Blob):
+        def chunks(self):
+            yield next(super().chunks())
+            released.wait()
+
+    token = "t" * 16
+    running, port = server.start(service.Service(tmp_path, Store(tmp_path, 99, 99)), "127.0.0.1:0", token, None)
+    try:
+        with closing(Client(Endpoint(f"127.0.0.1:{port}", token), "bench", 60)) as client:
+            with pytest.raises(DeviceError, match="An upload stalled"):
+                client.send([Stalling.of(b"never")])
+            monkeypatch.undo()
+            client.send([Blob.of(b"next")])
+    finally:
+        released.set()
+        running.stop(None).wait()
+
+    assert [path.read_bytes() for path in (tmp_path / "files").iterdir()] == [b"next"]
 
 
 def test_work_goes_on_when_a_killed_agent_comes_back_and_ends_when_it_does_not(tmp_path, heard, later):

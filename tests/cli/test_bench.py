@@ -24,11 +24,12 @@ def test_bench_prints_one_json_document_with_the_promised_fields(cli, model):
 
 
 def test_bench_labels_a_fallback_and_keeps_its_results_when_another_device_is_refused(cli, model):
-    done = cli("bench", model, "--device", "raspberry-pi-5", "--device", "cuda", "--soak", "0.002")
+    page = model.with_name("page.html")
+    done = cli("bench", model, "--device", "raspberry-pi-5", "--device", "cuda", "--soak", "0.002", "--html", page)
 
     (row,) = [line for line in done.stdout.splitlines() if line.startswith(" [red]model.onnx")]
     assert "CPU (FELL BACK from CUDA)" in row and "These figures are not CUDA's" in done.stderr
-    assert "+0.0%" in done.stdout
+    assert "+0.0%" in done.stdout and "did not load" in page.read_text()
     assert done.returncode == 3 and "is for a Raspberry Pi 5, and this machine is not one" in done.stderr
 
 

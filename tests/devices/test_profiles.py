@@ -50,6 +50,7 @@ def test_a_profile_saved_on_windows_reads_the_same(tmp_path):
         ("address: b:1", "needs `token_file`"),
         ("provider_options: {CUDA: {device_id: 1}}", "not among `providers`"),
         ("threads: 4\ncores: [0]", "more than the 1 listed"),
+        ("runtime: rknn", "extends: rk3588"),
         ("precisions: [int4]", "precisions"),
     ],
 )

@@ -26,6 +26,7 @@ def bench(
     batch: Annotated[int | None, typer.Option(help="Measure sustained fps at this batch size.")] = None,
     in_turn: Annotated[bool, typer.Option("--in-turn/--apart", help="Alternate the models, to cancel noise.")] = True,
     as_json: options.Json = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page to send on.")] = None,
 ) -> None:
     """Measure latency, fps, memory and placement on a device."""
     from boardfit.cli import terminal
@@ -51,6 +52,10 @@ def bench(
         terminal.show_json(documents if len(models) * len(profiles) > 1 else documents[0])
     elif measurements:
         _show(measurements, soaked=soak is not None)
+    if html and measurements:
+        from boardfit.report.pages import write_measurements_page
+
+        write_measurements_page(html, measurements)
     for failure in failures[:-1]:
         terminal.show_error(failure)
     if failures:

@@ -25,6 +25,8 @@ class Package:
     provider_options: dict[str, dict[str, str]] = field(default_factory=dict)
     runtime_options: dict[str, str] = field(default_factory=dict)
     """What this file needs of the runtime. The profile's own options win."""
+    has_nms: bool = False
+    """Its outputs are detections, whose order a rounding error can change."""
     narrowed: bool = False
     """The provider computes in FP16, whatever the file says."""
 

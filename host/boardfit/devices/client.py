@@ -3,6 +3,7 @@
 import hashlib
 import io
 import queue
+import re
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -148,6 +149,6 @@ class Client:
             )
         return LinkLost(
             f"The agent of {self._name} could not be reached.",
-            cause=details.rpartition("last error: ")[2],
+            cause=re.sub(r"^.*last error: \w+: (ipv\d:)?", "", details),
             remedy="Check that the device is up, that its agent runs, and that the profile says rightly where it is.",
         )

@@ -74,7 +74,9 @@ class OnnxBackend:
         if summary.precision == "int8":
             self._check_int8(path, summary)
         sides = tuple(file.relative_to(path.parent).as_posix() for file in summary.side_files)
-        package = Package(path, summary.inputs, summary.precision, sides, onnx=path, narrowed=self._narrows)
+        package = Package(
+            path, summary.inputs, summary.precision, sides, onnx=path, has_nms=summary.has_nms, narrowed=self._narrows
+        )
         if self._target != "tensorrt" or summary.precision == "fp32":
             return package
         options = {"trt_fp16_enable": "True"}

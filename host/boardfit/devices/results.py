@@ -102,9 +102,12 @@ def _against_host(subject: Subject, report: wire.Report, backend: Backend, cauti
     except InputError as error:
         cautions.append(f"The outputs were not compared with the host's. {error.fact}")
         return None
-    return None if expected is None else agreement(expected, tensors.unpack(report.outputs), precision)
+    if expected is None:
+        return None
+    return agreement(expected, tensors.unpack(report.outputs), precision, any_order=package.has_nms)
 
 
-def agreement(expected: Arrays, actual: Arrays, precision: Precision) -> Agreement:
-    error, tolerance = graphs.compare_outputs(expected, actual).relative, OUTPUT_TOLERANCE[precision]
+def agreement(expected: Arrays, actual: Arrays, precision: Precision, *, any_order: bool = False) -> Agreement:
+    error = graphs.compare_outputs(expected, actual, any_order=any_order).relative
+    tolerance = OUTPUT_TOLERANCE[precision]
     return Agreement(error=error if math.isfinite(error) else None, tolerance=tolerance, agrees=error <= tolerance)

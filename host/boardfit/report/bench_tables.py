@@ -64,6 +64,8 @@ def ran_on(measurement: Measurement) -> str:
     if fallback.verdict == "partial":
         others = dict.fromkeys(verdict.provider_name(node.provider) for node in fallback.nodes if not node.harmless)
         return f"{' + '.join([requested, *others])} (FELL BACK in part)"
+    if fallback.int8 and fallback.int8.nodes and not fallback.int8.integer_kernels:
+        return f"{requested} (int8 ran in float)"
     return f"{requested} {measurement.precision}"
 
 

@@ -67,6 +67,8 @@ class Profile(Settings):
             raise ValueError("Give `ssh` or `address`, not both.")
         if self.address and not self.token_file:
             raise ValueError("`address` needs `token_file`: a copy of the file `token` in the agent's home folder.")
+        if self.runtime == "rknn" and self.providers != ("NPU",):
+            raise ValueError("`runtime: rknn` needs `providers: [NPU]`. Start the profile with `extends: rk3588`.")
         if unlisted := [name for name in self.provider_options if name not in self.providers]:
             raise ValueError(f"`provider_options` names {unlisted[0]}, which is not among `providers`.")
         if self.threads and self.cores and self.threads > len(set(self.cores)):
