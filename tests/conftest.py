@@ -4,6 +4,8 @@ import sys
 import pytest
 from hypothesis import settings
 
+import boardfit  # noqa: F401  Before any test imports onnxruntime, since this turns its telemetry off.
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 

@@ -11,7 +11,7 @@ from boardfit.spec import events
 from boardfit.spec.budget import Limit
 from boardfit.spec.device import Record
 from boardfit.spec.files import write_text
-from boardfit.spec.measurement import Measurement
+from boardfit.spec.measurement import SAMPLES, Measurement
 from boardfit.spec.quantization import QuantizationPlan
 from boardfit_core.errors import InputError
 
@@ -27,7 +27,7 @@ class Scored(Measurement):
 
     @classmethod
     def of(cls, measurement: Measurement, score: Score, name: str) -> Self:
-        figures = dict(measurement) | {"model": name, "rounds_ms": (), "conditions": ()}
+        figures = dict(measurement.without_samples()) | {"model": name}
         return cls(**figures, metric=score.value, score=score.summary())
 
 
@@ -77,9 +77,8 @@ class Histogram(Record):
 
 class Details(Record):
     format: Literal[1] = 1
-    baseline: Measurement
     best: Measurement
-    """These two keep every timing and sensor reading."""
+    """With every timing and sensor reading."""
     original_selection: float
     """The original's score on the selection set, beside which the iterations' scores stand."""
     widths: tuple[Width, ...] = ()
@@ -117,8 +116,7 @@ class Result(Record):
     folder: Path = Field(default=Path(), exclude=True)
 
     def to_json(self) -> dict[str, Any]:
-        bulk = {"rounds_ms", "conditions"}
-        document = self.model_dump(mode="json", exclude={"baseline": bulk, "best": bulk})
+        document = self.model_dump(mode="json", exclude={"baseline": SAMPLES, "best": SAMPLES})
         document["limits"] = [
             row | {"met": limit.met} for row, limit in zip(document["limits"], self.limits, strict=True)
         ]

@@ -9,6 +9,9 @@ from boardfit.spec.fallback import Fallback
 from boardfit.spec.settings import Settings
 from boardfit_core import limits
 
+SAMPLES = {"rounds_ms", "rounds_own_ms", "conditions"}
+"""The bulky fields of a measurement."""
+
 
 class MeasureOptions(Settings):
     """Sampling stops once `min_seconds` have passed and the median is known to `tolerance`, or at `max_seconds`."""
@@ -152,6 +155,9 @@ class Measurement(Record):
     @property
     def timings_ms(self) -> list[float]:
         return [timing for timings in self.rounds_ms for timing in timings]
+
+    def without_samples(self) -> Self:
+        return self.model_copy(update=dict.fromkeys(SAMPLES, ()))
 
     def to_json(self, *, timings: bool = True) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude=None if timings else {"rounds_ms", "rounds_own_ms"})
