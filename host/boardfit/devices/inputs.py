@@ -63,7 +63,7 @@ def rebatched(ports: Sequence[Port], inputs: Arrays, size: int) -> Arrays:
 
 def typed(ports: Sequence[Port], arrays: Arrays) -> Arrays:
     """Numbers take the width that the model wants. Other changes of type are the caller's mistake."""
-    if isinstance(arrays, np.ndarray):
+    if not isinstance(arrays, tuple | list):
         arrays = (arrays,)
     if len(arrays) != len(ports):
         names = ", ".join(port.name for port in ports)
