@@ -19,7 +19,7 @@ D RKNN: [15:08:05.003] 2  ConvRelu input NPU NC1HWC2 (1,3,16,24) (1,4,16,24,3) |
 
 LAYOUTS = {
     "Cycles(DDR/NPU/Total) RW(KB)": "7/8/{cycles} 12",
-    "Cycles(DDR/NPU/Total) Time(us) MacUsage(%) WorkLoad(0/1/2) RW(KB)": "7/8/{cycles} {time} {usage} 9.0%/0.0%/0.0% 12",
+    "Cycles(DDR/NPU/Total) Time(us) MacUsage(%) WorkLoad(0/1/2) RW(KB)": "7/8/{cycles} {time} {usage} 9%/0%/0% 12",
     "DDR Cycles NPU Cycles Total Cycles Time(us) MacUsage(%) RW(KB)": "7 8 {cycles} {time} {usage} 12.50",
 }
 

@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx import helper
 
 from boardfit import graphs
+from boardfit.graphs import saturation
 from boardfit_core.errors import InputError
-from tests.graphs.small import chain, images
+from tests.graphs.small import chain, images, model_of
 
 
 @given(st.integers(1, 5), st.lists(st.integers(1, 11), max_size=5), st.booleans())
@@ -40,3 +42,30 @@ def test_inputs_of_another_size_get_the_shape_that_the_model_takes():
 def test_an_unknown_operator_is_named():
     with pytest.raises(InputError, match="Frobnicate"):
         graphs.host_runner(chain(activation="Frobnicate"))
+
+
+def test_int8_is_exact_on_any_host_also_where_layers_share_weights(monkeypatch):
+    def rounded(source, result, scale):
+        yield helper.make_node("QuantizeLinear", [source, scale, "zero"], [f"{result}_levels"])
+        yield helper.make_node("DequantizeLinear", [f"{result}_levels", scale, "zero"], [result])
+
+    nodes = [helper.make_node("DequantizeLinear", ["levels", "steps", "zeros"], ["weight"], axis=0)]
+    for name in "ab":
+        nodes += [
+            *rounded(name, f"{name}_in", "one"),
+            helper.make_node("Conv", [f"{name}_in", "weight"], [f"{name}_sum"]),
+        ]
+        nodes += rounded(f"{name}_sum", f"{name}_out", "coarse")
+    weights = {
+        "levels": np.full((4, 8, 1, 1), 127, np.int8),
+        "steps": np.ones(4, np.float32),
+        "zeros": np.zeros(4, np.int8),
+        "zero": np.uint8(0),
+        "one": np.float32(1),
+        "coarse": np.float32(127 * 8),
+    }
+    model = model_of(nodes, dict.fromkeys("ab", (1, 8, 2, 2)), {"a_out": None, "b_out": None}, weights)
+    brightest = np.full((1, 8, 2, 2), 255, np.float32)
+    for saturates in (saturation.saturates, lambda: True):
+        monkeypatch.setattr("boardfit.graphs.host.saturates", saturates)
+        np.testing.assert_array_equal(next(graphs.host_runner(model)([(brightest, brightest)])), 255 * 127 * 8)

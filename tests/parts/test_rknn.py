@@ -5,15 +5,19 @@ import json
 import onnx
 import pytest
 
+import boardfit
 from boardfit import devices, graphs, quantization
 from boardfit.devices import rknn
+from boardfit.devices.rknn import conversion
 from boardfit.devices.rknn.header import read_header
 from boardfit.spec import events
+from boardfit.spec.files import sha256
 from boardfit.spec.measurement import MeasureOptions
 from boardfit_core.errors import DeviceError
 from tests.devices.rknn.board import Board
 from tests.graphs.small import chain, images, saved
 from tests.parts.catalogue import RKNN
+from tests.search.tiny import job, make_project, write_job
 
 
 @pytest.fixture(autouse=True)
@@ -92,3 +96,21 @@ def test_a_failed_conversion_gives_the_toolkits_reason(cli, tmp_path):
     assert done.returncode == 3
     assert "Frobnicate" in done.stderr
     assert not (tmp_path / "m.rknn").exists()
+
+
+def test_optimize_delivers_the_rknn_file_that_it_measured(rock, tmp_path, monkeypatch):
+    def convert(path, *arguments, real=conversion.convert):
+        converted = real(path, *arguments)
+        rock.computes(converted.path, path)
+        return converted
+
+    monkeypatch.setattr(conversion, "convert", convert)
+    profile = write_job(tmp_path / "rock.yaml", rock.profile(channel_multiple=32).model_dump(mode="json"))
+    settings = job(make_project(tmp_path), {"size_mb": 0.15, "minutes": 10}, device=str(profile))
+    assert boardfit.optimize(settings, out=tmp_path / "run").met
+
+    best = json.loads((tmp_path / "run" / "result.json").read_text())["best"]
+    delivered = tmp_path / "run" / "model.rknn"
+    assert (best["sha256"], best["precision"], best["provider"]["active"]) == (sha256(delivered), "int8", "NPU")
+    assert best["size_bytes"] == delivered.stat().st_size <= 150_000
+    assert conversion.source_of(delivered, conversion.record_of(delivered)) == delivered.with_suffix(".onnx")

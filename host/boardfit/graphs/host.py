@@ -10,6 +10,7 @@ import onnxruntime as ort
 
 from boardfit.graphs.batching import in_batches_of
 from boardfit.graphs.files import load_model
+from boardfit.graphs.saturation import is_exposed, saturates, unshared
 from boardfit.spec.arrays import Arrays, Runner
 from boardfit_core.errors import InputError
 
@@ -19,16 +20,18 @@ _FATAL_ONLY = 4
 
 
 def host_session(model: Model, *, threads: int | None = None, optimize: bool = True) -> ort.InferenceSession:
-    """A CPU session that sleeps when idle. With `optimize` off, the graph runs as written, with nothing fused."""
+    """A CPU session with exact INT8, that sleeps when idle. With `optimize` off, the graph runs as written."""
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = threads or 0
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Without VNNI, x86 saturates on 8-bit weights; this takes the exact kernels there, and changes nothing elsewhere.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    content = (model if isinstance(model, onnx.ModelProto) else load_model(model)).SerializeToString()
+    proto = model if isinstance(model, onnx.ModelProto) else load_model(model)
+    if optimize and is_exposed(proto) and saturates():
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        proto = unshared(proto)
+    content = proto.SerializeToString()
     try:
         return ort.InferenceSession(content, options, providers=["CPUExecutionProvider"], enable_fallback=False)
     except Exception as error:  # ONNX Runtime's exceptions share no base class.

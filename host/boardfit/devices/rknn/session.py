@@ -20,7 +20,9 @@ from boardfit_core.failures import ModelFailed
 
 _DRIVER = Path(__file__).with_name("driver.py")
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
-_COMPLAINT = re.compile(r"^(?:E RKNN: (?:\[[\d:.]+\] )?|E (?:\w+: )?|\w*(?:Exception|Error): )(.+)", re.MULTILINE)
+_COMPLAINT = re.compile(
+    r"^(?:E RKNN: (?:\[[\d:.]+\] )?|E (?:\w+: )?|(?:\w+\.)+[A-Z]\w+: |\w*(?:Exception|Error): )(.+)", re.MULTILINE
+)
 
 
 class Session:
