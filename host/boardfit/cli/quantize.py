@@ -106,7 +106,8 @@ def _show(result: "Quantized", *, every: bool) -> None:
         terminal.show_table(HEADER, rows, text_columns=3)
     summary = f"Wrote {result.path}"
     if plan.precision == "int8":
-        summary += f": {plan.int8_share:.0%} of the multiplications in INT8, outputs {plan.output_noise_db:.1f} dB above the noise"
+        summary += f": {plan.int8_share:.0%} of the multiplications in INT8"
+        summary += f", outputs {plan.output_noise_db:.1f} dB above the noise"
     terminal.show(f"{summary}.", "bold")
 
 

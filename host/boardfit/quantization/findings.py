@@ -34,9 +34,11 @@ def about_layers(calibration: Calibration, scheme: Scheme) -> Iterator[Finding]:
         ceiling = (nodes.clip_bounds(value.producer()) or (0, np.inf))[1]
         at_ceiling = counts[values >= 0.98 * ceiling].sum() / max(counts.sum(), 1)
         clipped = scheme.range_of(value).clipped_share
+        if ceiling == 1:
+            continue  # A gate that is always open does no harm.
         if still >= _DEAD_SHARE:
             yield Finding("dead", name, f"{still:.0%} of the channels of {name} gave one value on every image.")
-        elif at_ceiling >= _SATURATED_SHARE and ceiling != 1:
+        elif at_ceiling >= _SATURATED_SHARE:
             yield Finding(
                 "saturated", name, f"{at_ceiling:.0%} of the outputs of {name} are at its ceiling of {ceiling:g}."
             )

@@ -113,7 +113,7 @@ def quantize_file(
         events.emit(
             events.Caution(
                 f"The outputs are only {plan.output_noise_db:.1f} dB above INT8's noise, short of "
-                f"{settings.min_signal_db:g} dB. Score this file before using it; `boardfit optimize` can also train it."
+                f"{settings.min_signal_db:g} dB. Score the file before using it, or let `boardfit optimize` train it."
             )
         )
     return timed(path, dest, plan, board, calibration)

@@ -4,7 +4,6 @@ import math
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from boardfit.quantization import nodes, plans, source
@@ -23,17 +22,12 @@ Timer = Callable[[Sequence[Path]], Sequence[float]]
 _ROUNDS = 3
 _MOVES_PER_ROUND = 5
 _LEAST_IMAGES = 4
+_LEAST_GAIN = 0.1
+"""As a share of the best gain in the round. A layer below that is not worth a timing yet."""
 _LEAST_COST = 0.02
 """As a share of the model's time. Smaller differences between two timings are noise."""
 _WORTH_SCORING = 0.8
 """The share that the error must fall to before the file is scored again."""
-
-
-@dataclass(frozen=True)
-class _Move:
-    layers: frozenset[str]
-    gain: float
-    cost_ms: float
 
 
 def mix_precision(
@@ -77,7 +71,7 @@ def mixed_scheme(
     simulation = Simulation(scheme, pieces)
     error = scored_error = simulation.output_error()
     sensitivities = simulation.sensitivities(max(plans.sensitivity_images(calibration), _LEAST_IMAGES))
-    waiting = [_with_readers(scheme, layer) for layer in sorted(sensitivities, key=lambda name: -sensitivities[name])]
+    freeing = {layer: _with_readers(scheme, layer) for layer in sensitivities}
 
     with tempfile.TemporaryDirectory(prefix="boardfit-") as folder:
 
@@ -86,32 +80,32 @@ def mixed_scheme(
             source.write(write_qdq(calibration.scheme(layers)), file, calibration.recipe)
             return file
 
-        def error_with(layers: frozenset[str]) -> float:
-            return Simulation(calibration.scheme(layers), pieces).output_error()
+        def gain(layers: frozenset[str]) -> float:
+            """The layers' errors are about independent, so they add up."""
+            if (kept | layers).issuperset(sensitivities):
+                return 0
+            freed = [name for name, needed in freeing.items() if needed <= kept | layers and not needed <= kept]
+            return sum(sensitivities[name] for name in freed)
 
-        def is_open(layers: frozenset[str]) -> bool:
-            return not layers <= kept and not (kept | layers).issuperset(sensitivities)
-
+        waiting = list(dict.fromkeys(freeing.values()))
         for _ in range(_ROUNDS):
-            waiting = [layers for layers in dict.fromkeys(waiting) if is_open(layers)]
-            tried, waiting = waiting[:_MOVES_PER_ROUND], waiting[_MOVES_PER_ROUND:]
+            waiting.sort(key=gain, reverse=True)
+            least_gain = _LEAST_GAIN * gain(waiting[0]) if waiting else 0
+            tried = [layers for layers in waiting[:_MOVES_PER_ROUND] if gain(layers) > least_gain]
+            del waiting[: len(tried)]
             if not tried or time.monotonic() > deadline:
                 break
             base_ms, *times_ms = time_ms([written(kept | each, index) for index, each in enumerate([kept, *tried])])
             limit_ms = min(limit_ms, base_ms * max_slowdown)
-            moves = [
-                _Move(layers, error - error_with(kept | layers), max(each_ms - base_ms, 0))
-                for layers, each_ms in zip(tried, times_ms, strict=True)
-            ]
-            moves.sort(key=lambda move: -move.gain / max(move.cost_ms, _LEAST_COST * base_ms))
+            costs_ms = {layers: max(each_ms - base_ms, 0) for layers, each_ms in zip(tried, times_ms, strict=True)}
             spent_ms = base_ms
-            for move in moves:
-                if move.gain <= 0 or spent_ms + move.cost_ms > limit_ms or not is_open(move.layers):
+            for layers in sorted(tried, key=lambda each: -gain(each) / max(costs_ms[each], _LEAST_COST * base_ms)):
+                if not gain(layers) or spent_ms + costs_ms[layers] > limit_ms:
                     continue
-                names = ", ".join(sorted(map(calibration.source.module, move.layers - kept)))
-                events.emit(events.Notice(f"Keeping in float, for {move.cost_ms:.2g} ms: {names}"))
-                kept, spent_ms = kept | move.layers, spent_ms + move.cost_ms
-                error = error_with(kept)
+                names = ", ".join(sorted(map(calibration.source.module, layers - kept)))
+                events.emit(events.Notice(f"Trying in float, for {costs_ms[layers]:.2g} ms: {names}"))
+                kept, spent_ms = kept | layers, spent_ms + costs_ms[layers]
+                error = Simulation(calibration.scheme(kept), pieces).output_error()
                 if error < _WORTH_SCORING * scored_error:
                     scored_error = error
                     if good_enough(written(kept, "kept"), error):

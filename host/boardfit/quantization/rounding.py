@@ -57,7 +57,7 @@ class Patches:
         return (self._total / max(self._count, 1)).reshape(self._shape[0], -1)[:, : self._length].astype(np.float32)
 
     def round(self, exact: np.ndarray, top: int, *, centred: bool) -> np.ndarray:
-        """Integers up to `top` for `exact`, [groups, outputs, inputs times taps]. `centred` leaves means to the bias."""
+        """`exact` is [groups, outputs, inputs times taps]. With `centred`, the bias takes up the mean error."""
         self._update()
         if self._products is None or not self._count:
             return np.rint(exact)
@@ -69,7 +69,7 @@ class Patches:
             "...ii", self._products
         ) / self._count / width + 1e-30
         moments += damping[..., None, None] * np.eye(width)
-        # With moments = U U', U upper triangular, row j of U' holds what weight j should take over from those before it.
+        # With moments = U U' and U upper triangular, column j of U is what weight j takes over from those before it.
         factor = np.linalg.cholesky(moments[..., ::-1, ::-1])[..., ::-1, ::-1]
         shares = (
             (factor / np.einsum("...ii->...i", factor)[..., None, :]).swapaxes(-1, -2).astype(np.float32, order="C")

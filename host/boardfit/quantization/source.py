@@ -46,7 +46,7 @@ def read(path: Path, recipe: Recipe) -> Source:
     least = _PER_CHANNEL_OPSET if recipe.precision == "int8" else 0
     if least > recipe.max_opset:
         raise InputError(
-            f"INT8 weights with a scale per channel need opset {least}, and the target reads {recipe.max_opset} at most.",
+            f"A scale for each channel needs opset {least}, and the target reads {recipe.max_opset} at most.",
             remedy="Update its runtime, or leave `int8` out of the profile's `precisions`.",
         )
     model = ir.from_proto(_at_opset(proto, summary.opset, min(max(summary.opset, least), recipe.max_opset), path))

@@ -68,8 +68,9 @@ def _pair_outputs(conv: ir.Node) -> None:
     outputs = len(weights)
     weights, left, right = _spread(weights, 3, left, pack=4, outputs=2)
     _set_kernel(conv, weights, strides=(2, 1), pads=(top, left, bottom, right))
-    for stored, index in ((_producer(conv, 1), 1), (_producer(conv, 2), 0), (_producer(conv, 2), 1)):
-        nodes.set_constant(stored, index, np.tile(np.asarray(nodes.constant(stored, index)), 2))
+    for dequantize, indices in ((_producer(conv, 1), (1, 2)), (_producer(conv, 2), (0, 1))):
+        for index in indices:
+            nodes.set_constant(dequantize, index, np.tile(np.asarray(nodes.constant(dequantize, index)), 2))
     _refold(_producer(conv, 0), (height, width // 4, 4 * channels), f"{conv.name}_pack")
     (dequantize,) = conv.outputs[0].consumers()[0].outputs[0].consumers()
     _refold(dequantize, (height // 2, width // 2, outputs), f"{conv.name}_unpack")

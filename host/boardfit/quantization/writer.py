@@ -59,10 +59,7 @@ class _Writer:
         # A head that is used at several levels is stored once.
         key = nodes.name(nodes.operand(layer, 1)), hashlib.sha256(weights.scales).digest()
         if key not in self._weights:
-            operands = [nodes.as_stored(layer, weights.levels), weights.scales]
-            # ONNX Runtime fills in a missing zero point for its convolutions alone.
-            if not self._scheme.placement.target.onnxruntime_cpu or nodes.op(layer) != "Conv":
-                operands.append(np.zeros(len(weights.scales), np.int8))
+            operands = [nodes.as_stored(layer, weights.levels), weights.scales, np.zeros(len(weights.scales), np.int8)]
             axis = nodes.OUTPUT_AXES[nodes.op(layer)]
             self._weights[key] = self._add("DequantizeLinear", [self._store(array) for array in operands], axis=axis)
         layer.replace_input_with(1, self._weights[key])
@@ -114,9 +111,9 @@ class _Writer:
         Between a DequantizeLinear and a QuantizeLinear, ONNX Runtime would quantize its weights itself, with one scale
         for them all. A Sum of one operand changes no value and breaks that pattern.
         """
-        if nodes.op(layer) in ("Conv", "ConvTranspose", "Gemm"):
-            if nodes.op(nodes.operand(layer).producer()) == "DequantizeLinear":
-                layer.replace_input_with(0, self._add("Sum", [nodes.operand(layer)]))
+        is_exposed = nodes.op(layer) in ("Conv", "ConvTranspose", "Gemm")
+        if is_exposed and nodes.op(nodes.operand(layer).producer()) == "DequantizeLinear":
+            layer.replace_input_with(0, self._add("Sum", [nodes.operand(layer)]))
 
     def _store(self, array: np.ndarray) -> ir.Value:
         return nodes.store(self._graph, next(self._names), array)

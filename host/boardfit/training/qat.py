@@ -87,7 +87,7 @@ def train_quantized(
     exported: Path | None = None,
     checkpoint: Path | None = None,
 ) -> tuple[QuantizedModel, QuantizationPlan]:
-    """Calibrate `model`, train it, and write its INT8 file to `dest`. Give its FP32 file as `exported` if there is one."""
+    """Calibrate `model`, train it, and write its INT8 file to `dest`. `exported` is its FP32 file, if at hand."""
     with tempfile.TemporaryDirectory(prefix="boardfit-") as folder:
         limits = {"max_opset": recipe.max_opset, "max_ir_version": recipe.max_ir_version}
         path = (
