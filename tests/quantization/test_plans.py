@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import onnx
 import pytest
 
 from boardfit.quantization import convert, mix_precision
@@ -24,15 +25,15 @@ def fragile(path, spreads):
     return net.save(path, x)
 
 
-def timer(costs_ms):
-    """A device on which the model takes 1 ms, and each of these layers that much more in float."""
+def timer(usual_ms, **dear_ms):
+    """A device on which the model takes 1 ms, and each layer in float adds its own cost."""
 
-    def time_ms(files):
-        weights = [[array for array in nets.stored(file).values() if array.ndim == 4] for file in files]
-        sizes = [[np.abs(array).max() for array in arrays if array.dtype == np.float32] for arrays in weights]
-        return [1 + sum(costs_ms(size) for size in each) for each in sizes]
+    def time_of(file):
+        graph, stored = onnx.load(file).graph, nets.stored(file)
+        in_float = [node.name for node in graph.node if node.op_type == "Conv" and node.input[1] in stored]
+        return 1 + sum(dear_ms.get(name.partition(".")[0], usual_ms) for name in in_float)
 
-    return time_ms
+    return lambda files: list(map(time_of, files))
 
 
 @pytest.mark.parametrize(("recipe", "culprit"), [(VNNI, "b.up"), (TENSORRT, "b.down")], ids=["cpu", "tensorrt"])
@@ -46,6 +47,22 @@ def test_the_plan_names_the_layer_that_causes_the_error_and_its_noise_is_the_fil
     assert layers["a.after"].noise_db > layers["b.after"].noise_db + 10
     assert plan.output_noise_db == pytest.approx(-20 * math.log10(error(source, dest, held_out)), abs=1)
     assert layers["stem"].input_range.seen_high == pytest.approx(images()[0][0].max())
+
+
+def test_proposals_that_swap_places_do_not_count_as_error_and_their_scores_keep_their_range(tmp_path):
+    net = Net()
+    x = net.relu(net.conv("input", 3, 8, module="body"))
+    scores = net.op("Reshape", net.conv(x, 8, 1, module="objectness"), net.ints(-1))
+    net.nodes.append(onnx.helper.make_node("TopK", [scores, net.ints(100)], ["best", "places"]))
+    corners = net.random.uniform(0, 8, (256, 2))
+    boxes = net.op("Gather", net.constant(np.hstack([corners, corners + 4])), "places")
+    regions = net.op("RoiAlign", x, boxes, net.ints(*[0] * 100), output_height=2, output_width=2)
+    source = net.save(tmp_path / "float.onnx", net.conv(regions, 8, 4, module="box_head"))
+    plan = convert(source, tmp_path / "int8.onnx", VNNI, images(), Settings(method="percentile"))
+    assert plan.int8_share == 1
+    assert error(source, tmp_path / "int8.onnx", images(1)) > 0.2
+    assert plan.output_noise_db > 28
+    assert plan.layers[1].output_range.clipped_share == 0
 
 
 def test_dead_and_saturated_layers_are_reported(tmp_path):
@@ -75,24 +92,23 @@ def test_calibration_images_unlike_the_validation_images_are_reported(tmp_path, 
 
 def test_mixed_precision_floats_the_fragile_pair_and_no_more(tmp_path):
     source, dest = fragile(tmp_path / "float.onnx", {"a": 1, "b": 100}), tmp_path / "mixed.onnx"
-    judges = {"good_enough": lambda file: error(source, file) < 0.05, "time_ms": timer(lambda _: 0.1)}
+    judges = {"good_enough": lambda file: error(source, file) < 0.05, "time_ms": timer(0.1)}
     plan = mix_precision(source, dest, VNNI, images(), PLAIN, **judges)
     assert [layer.name for layer in plan.layers if layer.reason == "sensitive"] == ["b.up", "b.down"]
     assert error(source, dest) < 0.05
     assert nets.kernels(dest)["QLinearConv"] == 5
 
 
-@pytest.mark.parametrize(("dear", "kept"), [(0.1, "b"), (50, "a")])
+@pytest.mark.parametrize(("dear", "kept"), [("a", "b"), ("b", "a")])
 def test_the_devices_timings_decide_between_two_fragile_pairs(tmp_path, dear, kept):
-    source, dest = fragile(tmp_path / "float.onnx", {"a": 200, "b": 300}), tmp_path / "mixed.onnx"
-    largest = max(np.abs(array).max() for array in nets.stored(source).values())
-    time_ms = timer(lambda size: dear if size == largest else 0.1)
+    source, dest = fragile(tmp_path / "float.onnx", {"a": 200, "b": 40}), tmp_path / "mixed.onnx"
+    time_ms = timer(0.1, **{dear: 5})
     plan = mix_precision(source, dest, VNNI, images(), PLAIN, good_enough=lambda _: True, time_ms=time_ms)
     assert [layer.name for layer in plan.layers if layer.precision == "fp32"] == [f"{kept}.up", f"{kept}.down"]
 
 
 def test_mixed_precision_gives_up_where_it_would_be_too_slow(tmp_path):
     source, dest = fragile(tmp_path / "float.onnx", {"b": 100}), tmp_path / "mixed.onnx"
-    judges = {"good_enough": lambda _: True, "time_ms": timer(lambda _: 1)}
+    judges = {"good_enough": lambda _: True, "time_ms": timer(1)}
     assert mix_precision(source, dest, VNNI, images(), PLAIN, max_slowdown=1.5, **judges) is None
     assert not dest.exists()

@@ -28,7 +28,6 @@ def half_nodes(model: ir.Model, keep_float: Collection[str]) -> frozenset[str]:
         stored = [array for index in typed if (array := nodes.constant(node, index)) is not None]
         operands = nodes.activations(node)
         follows = [value.producer() in chosen for value in operands]
-        # Arithmetic that mixes in an FP32 operand stays FP32: that is how proposals are decoded between two stages.
         is_body = nodes.op(node) in nodes.OUTPUT_AXES or (follows and all(follows))
         if typed and is_body and all(np.abs(array).max(initial=0) <= LARGEST_HALF for array in stored):
             chosen.add(node)

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from boardfit import graphs
+from boardfit.graphs.comparison import probe
 from boardfit.quantization import nodes
 from boardfit.quantization.arithmetic import Grid
 from boardfit.quantization.placement import Placement, fused_clip, rounded_values
@@ -63,6 +64,7 @@ class Simulation:
         heads = _heads(graph, placement)
         charged, rounded = owners(graph, placement), rounded_values(graph, placement)
 
+        self._decisions = _freeze_decisions(model, pieces)
         switches = {layer: ir.val(f"{layer}?", ir.DataType.BOOL, ()) for layer in self._layers}
         graph.inputs.extend(switches.values())
         self._weights: dict[str, Values] = {}
@@ -111,11 +113,11 @@ class Simulation:
         feeds = {f"{layer}?": np.array(layer in layers) for layer in self._layers}
         for layer in layers:
             feeds |= self._weights[layer]
-        for piece in self._pieces:
+        for piece, decisions in zip(self._pieces, self._decisions, strict=True):
             given = {
                 name: np.asarray(array, self._types[name]) for name, array in zip(self._inputs, piece, strict=True)
             }
-            yield dict(zip(names, self._session.run(names, feeds | given), strict=True))
+            yield dict(zip(names, self._session.run(names, feeds | given | decisions), strict=True))
 
 
 def _errors(pairs: Iterator[tuple[Mapping[str, np.ndarray], Mapping[str, np.ndarray]]]) -> dict[str, float]:
@@ -123,7 +125,7 @@ def _errors(pairs: Iterator[tuple[Mapping[str, np.ndarray], Mapping[str, np.ndar
     for exact, found in pairs:
         for name, array in exact.items():
             wanted = array.ravel().astype(np.float64)
-            # Another count of proposals leaves nothing to compare, and counts as wholly wrong.
+            # A branch that went the other way can leave nothing to compare, and counts as wholly wrong.
             error = wanted - found[name].ravel() if found[name].shape == array.shape else wanted
             sums[name] = sums.get(name, 0) + np.array([wanted.size, wanted.sum(), wanted @ wanted, error @ error])
     errors = {}
@@ -142,6 +144,28 @@ def _heads(graph: ir.Graph, placement: Placement) -> list[ir.Value]:
         for value in node.outputs
         if value.dtype == ir.DataType.FLOAT and placement.is_head(value)
     ]
+
+
+def _freeze_decisions(model: ir.Model, pieces: Sequence[Arrays]) -> list[Values]:
+    """Make inputs of the indices and masks that are chosen from floats, and give the float model's for each piece.
+
+    Otherwise two proposals that swap places would count as a large error.
+    """
+    deciders = [node for node in model.graph if nodes.activations(node) and nodes.op(node) not in ("Shape", "Size")]
+    chosen = [
+        value
+        for node in deciders
+        for value in node.outputs
+        if value.uses() and value.dtype in (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
+    ]
+    if not chosen:
+        return [{} for _ in pieces]
+    found = map(probe(ir.to_proto(model), map(nodes.name, chosen)), pieces)
+    for value in chosen:
+        model.graph.inputs.append(ir.Value(name=f"{value.name}!", type=value.type))
+        for use in value.uses():
+            use.node.replace_input_with(use.idx, model.graph.inputs[-1])
+    return [{f"{value.name}!": values[nodes.name(value)] for value in chosen} for values in found]
 
 
 def _open_weights(layer: ir.Node, scheme: Scheme) -> Values:

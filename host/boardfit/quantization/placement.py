@@ -31,7 +31,7 @@ class Placement:
 
     def is_head(self, value: ir.Value) -> bool:
         """Whether `value` goes to the caller, or to the float nodes after the last layers."""
-        readers = value.consumers()
+        readers = [node for node in value.consumers() if nodes.op(node) != "Shape"]
         return value.is_graph_output() or any(node.name in self.tail and not self.is_integer(node) for node in readers)
 
 
@@ -41,10 +41,14 @@ def rounded_values(graph: ir.Graph, placement: Placement) -> list[ir.Value]:
 
 
 def decoding_tail(graph: ir.Graph) -> frozenset[str]:
-    """The nodes after the last learned layers, where pixel coordinates and 0-1 scores may share one tensor."""
+    """The nodes that give no layer its features: the end of a model, and the choice of proposals between two stages.
+
+    Pixel coordinates and 0-1 scores may share one tensor there.
+    """
     body: set[ir.Node] = set()
     for node in reversed(graph):
-        feeds_body = any(reader in body for value in node.outputs for reader in value.consumers())
+        uses = [use for value in node.outputs if value.dtype in (ir.DataType.FLOAT, None) for use in value.uses()]
+        feeds_body = any(reader in body and (nodes.op(reader), index) != ("RoiAlign", 1) for reader, index in uses)
         if feeds_body or (nodes.is_layer(node) and not _takes_expectation(node)):
             body.add(node)
     return frozenset(nodes.name(node) for node in graph if node not in body)
