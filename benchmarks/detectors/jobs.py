@@ -18,12 +18,10 @@ from boardfit.spec.model import ModelSpec
 from boardfit.spec.training import TrainingSettings
 
 
-def parser(description, name, minutes):
+def parser(description, name):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=lambda text: Path(text).resolve())
     parser.add_argument("--work", type=lambda text: Path(text).resolve(), default=cache_folder(f"benchmarks/{name}"))
-    parser.add_argument("--minutes", type=float, default=minutes)
-    parser.add_argument("--train-only", action="store_true", help="stop once the original is trained")
     return parser
 
 
@@ -45,11 +43,10 @@ def train_original(network, size, data, steps, learning_rate, work, frozen=()):
 
 
 def optimize(job, work, name):
-    """Runs the job afresh, and gives its run folder and result."""
+    """Runs the job afresh. The command prints the table of stages."""
     file, run = work / f"{name}.yaml", work / name
     file.write_text(yaml.safe_dump(json.loads(json.dumps(job, default=str)), sort_keys=False))
     shutil.rmtree(run, ignore_errors=True)
     code = subprocess.call([sys.executable, "-m", "boardfit.cli", "optimize", file, "--out", run])
     if code not in (0, 1) or not (run / "result.json").exists():
         sys.exit(code)
-    return run, json.loads((run / "result.json").read_text())

@@ -59,7 +59,9 @@ def original(data, work):
 
 
 def main():
-    parser = jobs.parser(__doc__, "steel", minutes=10)
+    parser = jobs.parser(__doc__, "steel")
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--train-only", action="store_true", help="stop once the original is trained")
     parser.add_argument("--speedup", type=float, default=7)
     parser.add_argument("--smaller", type=float, default=22)
     parser.add_argument("--drop", type=float, default=1.1)

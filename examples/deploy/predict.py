@@ -104,6 +104,7 @@ def predict(session, manifest, path):
     return [
         {"class": manifest["classes"][labels[i]], "score": float(scores[i]), "box": in_image[i].tolist()}
         for i in nms(manifest["decoding"], boxes, labels)
+        if (in_image[i, 2:] > in_image[i, :2]).all()
     ]
 
 

@@ -10,7 +10,8 @@ import pytest
 import torch
 from torch import nn
 
-from boardfit import InputError, exporting
+import boardfit
+from boardfit import InputError, exporting, graphs
 from boardfit.models import as_detector, load_workload, torch_runner
 from boardfit.scoring.decoding import Detections
 from boardfit.spec.data import DataSpec
@@ -117,7 +118,7 @@ def test_the_deployment_example_gives_the_boxes_that_were_scored(family, coco, t
         boxes, scores, names = (np.array([each[key] for each in found]) for key in ("box", "score", "class"))
         assert_same_boxes(
             Detections(boxes, scores, np.searchsorted(files.CLASSES, names)),
-            Detections(truth.placement.to_image(scored.corners), scored.scores, scored.labels),
+            scored.in_image(truth.placement),
         )
 
 
@@ -204,10 +205,27 @@ def test_a_detector_with_other_classes_or_an_odd_size_is_refused(coco):
 
 
 def test_unlabelled_images_score_agreement_at_any_size(coco):
-    workload = workload_of(patch_finder(), train=coco.parent / "images")
+    workload = workload_of(lively(detectors.fcos), train=coco.parent / "images")
     assert (score(workload).metric, score(workload).value) == ("agreement_map50", pytest.approx(100))
     larger = workload.at_size(96)
     assert larger.task.decoding.levels[0].rows == 12 and score(larger).metric == "agreement_map50"
     blind = copy.deepcopy(workload.model)
-    nn.init.constant_(blind.head.classification_head.cls_logits.bias, -50)
+    nn.init.constant_(blind.head.classification_head.cls_logits.bias, -500)
     assert score(workload, blind).value == 0
+
+
+def test_a_detector_goes_through_the_whole_loop_and_is_scored_on_the_delivered_file(coco, tmp_path):
+    job = {
+        "model": {"source": patch_finder()},
+        "data": {"train": coco, "val": files.as_coco(tmp_path / "val")},
+        "device": "cpu",
+        "budget": {"accuracy_drop": 100},
+        "search": {"ratio": 0.25},
+        "training": {"epochs": 2, "batch_size": 6},
+    }
+    result = boardfit.optimize(job, out=tmp_path / "run")
+    workload = workload_of(patch_finder(), **job["data"])
+    delivered = workload.task.scorer.score(graphs.host_runner(tmp_path / "run/model.onnx"), workload.splits.final)
+    assert result.met and result.compression > 1.2
+    assert result.best.metric == pytest.approx(delivered.value) and delivered.value > 10
+    assert json.loads((tmp_path / "run/manifest.json").read_text())["decoding"]["scores"] == "centred"

@@ -7,6 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from boardfit.data.boxes import areas
+from boardfit.data.pixels import Placement
 from boardfit.scoring.nms import suppress
 from boardfit.spec.arrays import Arrays
 
@@ -40,6 +42,12 @@ class Detections:
     corners: np.ndarray
     scores: np.ndarray
     labels: np.ndarray
+
+    def in_image(self, placement: Placement) -> "Detections":
+        """In the image's own pixels, less any that lie wholly in a letterbox's bars."""
+        corners = placement.to_image(self.corners)
+        inside = areas(corners) > 0
+        return Detections(corners[inside], self.scores[inside], self.labels[inside])
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class DetectionScorer(Scorer):
                 started = time.perf_counter()
                 detections = self.decoding.decode(tuple(output[index] for output in outputs))
                 seconds.append(time.perf_counter() - started)
-                found.append(replace(detections, corners=boxes.placement.to_image(detections.corners)))
+                found.append(detections.in_image(boxes.placement))
                 truths.append(replace(boxes, corners=boxes.placement.to_image(boxes.corners)))
         score = average_precision(found, truths, classes, self.metric)
         return score.model_copy(update={"decode_ms": 1000 * float(np.median(seconds))})

@@ -110,14 +110,14 @@ class TwoStage(TorchvisionDetector):
                     for level, maps in enumerate(zip(logits, deltas, strict=True))
                 ]
                 boxes, scores = (torch.cat(column) for column in zip(*levels, strict=True))
-                scores, best = scores.topk(min(self.rpn._post_nms_top_n["testing"], scores.shape[0]))
+                scores, best = _highest(scores, self.rpn._post_nms_top_n["testing"])
                 proposals.append(torch.where((scores > _DROPPED)[:, None], boxes[best], 0.0))
         return torch.stack(proposals)
 
     def _level_proposals(self, images: Tensor, level: int, logits: Tensor, deltas: Tensor) -> tuple[Tensor, Tensor]:
         (height, width), (_, per_cell, rows, columns) = images.shape[2:], logits.shape
         scores = _by_anchor(logits, 1).flatten()
-        scores, best = scores.topk(min(self.rpn._pre_nms_top_n["testing"], scores.shape[0]))
+        scores, best = _highest(scores, self.rpn._pre_nms_top_n["testing"])
         # Only the chosen anchors are worked out: all of them, as a constant, would outweigh a pruned backbone.
         cells = torch.div(best, per_cell, rounding_mode="trunc")
         row = torch.div(cells, columns, rounding_mode="trunc")
@@ -161,6 +161,14 @@ class TwoStage(TorchvisionDetector):
         pooled = torch.cat([align(level, rois[members[level].nonzero()[:, 0]]) for level in range(len(maps))])
         places = (members.flatten().cumsum(0).view_as(members) * members).sum(0) - 1
         return pooled.index_select(0, places)
+
+
+def _highest(scores: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """Flat parts of an image give equal scores. ONNX's TopK takes the first of those, and torch.topk takes any."""
+    if torch.compiler.is_exporting():
+        return scores.topk(min(most, scores.shape[0]))
+    ordered, indices = scores.sort(descending=True, stable=True)
+    return ordered[:most], indices[:most]
 
 
 def _by_anchor(level: Tensor, values: int) -> Tensor:
