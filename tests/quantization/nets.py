@@ -77,20 +77,20 @@ def resnet(path, shape=(1, 3, 16, 16), **options):
     return net.save(path, net.classifier(x, 24))
 
 
-def mobile(path, activation, spread=1.0):
+def mobile(path, activation, spread=1.0, width=16):
     """An inverted residual with squeeze-and-excite. Its hidden channels' sizes differ by `spread`, to no net effect."""
-    net, gain = Net(), np.geomspace(1, spread, 16)
+    net, gain = Net(), np.geomspace(1, spread, width)
 
     def activated(x):
         if activation == "SiLU":
             return net.op("Mul", x, net.op("Sigmoid", x))
         return net.op("Clip", x, net.constant(0), net.constant(6)) if activation == "Relu6" else net.op(activation, x)
 
-    x = activated(net.conv("input", 3, 16, gain=gain, module="expand"))
-    x = activated(net.conv(x, 16, 16, group=16, gain=1 / gain, bias=np.zeros(16), module="depthwise"))
-    squeezed = net.relu(net.conv(net.op("ReduceMean", x, net.ints(2, 3)), 16, 8, 1, module="se.reduce"))
-    x = net.op("Mul", x, net.op("HardSigmoid", net.conv(squeezed, 8, 16, 1, module="se.expand")))
-    return net.save(path, net.conv(x, 16, 8, 1, module="project"))
+    x = activated(net.conv("input", 3, width, gain=gain, module="expand"))
+    x = activated(net.conv(x, width, width, group=width, gain=1 / gain, bias=np.zeros(width), module="depthwise"))
+    squeezed = net.relu(net.conv(net.op("ReduceMean", x, net.ints(2, 3)), width, 8, 1, module="se.reduce"))
+    x = net.op("Mul", x, net.op("HardSigmoid", net.conv(squeezed, 8, width, 1, module="se.expand")))
+    return net.save(path, net.conv(x, width, 8, 1, module="project"))
 
 
 def transformer(path):

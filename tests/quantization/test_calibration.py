@@ -95,6 +95,21 @@ def test_equalizing_changes_no_float_output_and_halves_the_error_of_uneven_chann
     assert error(path, tmp_path / "with") < 0.5 * error(path, tmp_path / "without")
 
 
+@pytest.mark.parametrize("activation", ["Relu6", "HardSwish", "SiLU"])
+def test_depthwise_layers_are_widened_to_the_fast_kernels_multiple_with_no_change_in_float(tmp_path, activation):
+    path = nets.mobile(tmp_path / "float.onnx", activation, width=24)
+    widened = ir.to_proto(calibrate(source.read(path, VNNI), VNNI, images(), Settings()).source.model)
+    assert {each.i for node in widened.graph.node for each in node.attribute if each.name == "group"} == {1, 32}
+    assert error(path, widened) < 1e-5
+
+
+def test_a_depthwise_layer_whose_channels_are_an_output_keeps_its_width(tmp_path):
+    net = Net()
+    path = net.save(tmp_path / "float.onnx", net.conv(net.conv("input", 3, 24), 24, 24, group=24))
+    convert(path, tmp_path / "int8.onnx", VNNI, images())
+    assert error(path, tmp_path / "int8.onnx") < 0.03
+
+
 @pytest.mark.parametrize("layer", [{}, {"group": 3}, {"strides": [2, 1], "dilations": [2, 2], "pads": [0, 1, 2, 3]}])
 def test_learned_rounding_and_bias_correction_each_cut_the_error_from_weights(tmp_path, layer):
     net, batches = Net(), [(images(32)[0][0] + 2,)]

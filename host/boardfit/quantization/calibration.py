@@ -20,6 +20,7 @@ from boardfit.quantization.rounding import Patches
 from boardfit.quantization.scheme import Scheme
 from boardfit.quantization.source import Source
 from boardfit.quantization.targets import target_of
+from boardfit.quantization.widening import widen_depthwise
 from boardfit.spec import events
 from boardfit.spec.arrays import Arrays
 from boardfit.spec.quantization import QuantizationSettings, TensorRange
@@ -83,6 +84,8 @@ def calibrate(source: Source, recipe: Recipe, batches: Iterable[Arrays], setting
         )
     target, graph = target_of(recipe), source.model.graph
     rescaled = rewrite(source.model, target)
+    if target.widens_depthwise:
+        widen_depthwise(graph)
     kept_float = named_layers(source, settings.keep_float)
     placement = place(graph, target, kept_float)
     if not placement.integer:

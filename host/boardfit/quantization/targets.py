@@ -24,6 +24,7 @@ class Target:
     fuses: bool = False
     """It compiles a layer and what follows into one kernel, and a quantizer between them would split that kernel."""
     onnxruntime_cpu: bool = False
+    widens_depthwise: bool = False
     folds_stem: bool = False
 
 
@@ -32,6 +33,7 @@ def target_of(recipe: Recipe) -> Target:
         return Target(_PRODUCTS | {"ConvTranspose"}, fuses=True)
     if recipe.target.startswith("rknn"):
         return Target(_PRODUCTS | {"ConvTranspose"}, MOVERS | _ARITHMETIC | {"HardSwish", "HardSigmoid"})
+    x86 = recipe.target.startswith("x86")
     # Folding trades more multiplications for fewer taps. That has been measured to pay with VNNI alone.
-    vnni = recipe.target.startswith("x86") and recipe.weight_bits == 8
-    return Target(_PRODUCTS, MOVERS | _ARITHMETIC, onnxruntime_cpu=True, folds_stem=vnni)
+    vnni = x86 and recipe.weight_bits == 8
+    return Target(_PRODUCTS, MOVERS | _ARITHMETIC, onnxruntime_cpu=True, widens_depthwise=x86, folds_stem=vnni)
