@@ -1,5 +1,6 @@
 import threading
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -56,6 +57,17 @@ def test_a_suite_gives_a_case_and_a_baseline_for_each_pair(tmp_path):
 def test_a_slip_in_a_suite_is_named_before_any_device_is_reached(tmp_path, written, typed, said):
     with pytest.raises(InputError, match=said):
         vet(cases_of(tmp_path, SUITE.replace(written, typed)))
+
+
+def test_the_manuals_suite_means_what_it_says(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/check.md").read_text(encoding="utf-8")
+    (tmp_path / "boards").mkdir()
+    (tmp_path / "boards/orin.yaml").write_text("extends: jetson-orin\nssh: me@orin")
+    cases = cases_of(tmp_path, manual.partition("## Suites")[2].split("```")[1].removeprefix("yaml"))
+    assert [(case.profile.name, case.budget.latency_ms) for case in cases if case.name == "detector"] == [
+        ("orin", 12),
+        ("line-3", 30),
+    ]
 
 
 def test_no_name_leads_out_of_the_baselines_folder(tmp_path):

@@ -50,7 +50,9 @@ class Inputs(Settings):
     shapes: dict[str, tuple[PositiveInt, ...]] = Field(default_factory=dict)
 
     def read(self, ports: Sequence[Port]) -> Arrays | None:
-        return self.data and inputs_from(self.data, ports, shapes=self.shapes, mean=self.mean, std=self.std)
+        if self.data is None:
+            return None
+        return inputs_from(self.data, ports, shapes=self.shapes, mean=self.mean, std=self.std)
 
 
 @dataclass(frozen=True)

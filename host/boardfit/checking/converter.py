@@ -24,7 +24,7 @@ def check_converted(case: Case) -> CheckResult:
     fallback, allowed = simulation.fallback, case.profile.allow_fallback
     findings = [
         fallbacks.placement(fallback, case.profile.providers[0], allowed, None, saving=False),
-        *fallbacks.precision(fallback, allowed, None, saving=False),
+        *fallbacks.precision(fallback, simulation.precision, allowed, None, saving=False),
         figures.outputs(simulation.outputs, simulation.precision, whose="simulator's"),
         Finding("latency", "warn", _NOT_TIMED),
     ]

@@ -37,10 +37,13 @@ def placement(
     return _judge_nodes("placement", summary, _work(fallback.nodes), allowed, accepted, saving=saving)
 
 
-def precision(fallback: Fallback, allowed: Sequence[str], baseline: Baseline | None, *, saving: bool) -> list[Finding]:
+def precision(
+    fallback: Fallback, of_file: str, allowed: Sequence[str], baseline: Baseline | None, *, saving: bool
+) -> list[Finding]:
     use = fallback.int8
     if use is None:
-        return []
+        unseen = of_file == "int8" and fallback.source == "none"
+        return [Finding("precision", "warn", "There is no evidence of how the INT8 layers ran.")] * unseen
     summary = describe_int8(use)
     if use.nodes:
         accepted = [node.as_node() for node in baseline.in_float] if baseline else None

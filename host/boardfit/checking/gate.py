@@ -35,7 +35,7 @@ def check_on(device: Device, case: Case) -> CheckResult:
     allowed, requested = case.profile.allow_fallback, first.provider.requested
     findings = [
         fallbacks.placement(first.fallback, requested, allowed, baseline, saving=case.saving),
-        *fallbacks.precision(first.fallback, allowed, baseline, saving=case.saving),
+        *fallbacks.precision(first.fallback, first.precision, allowed, baseline, saving=case.saving),
         figures.outputs(first.outputs, first.precision),
     ]
     measurement, slower = first, None
@@ -93,7 +93,7 @@ def _in_turn(looks: Looks, case: Case) -> Slowdown:
 def _against_old_model(looks: Looks, case: Case, old_model: Path) -> tuple[Slowdown, list[Finding]]:
     slower = _in_turn(looks, case)
     against = "the baseline model"
-    old = looks[0][1]
+    old = looks[_single_stream(case)][1]
     return slower, [
         figures.latency(slower, case.tolerance.latency, f"{old_model.name}, timed in turn"),
         _memory(looks, old.peak_memory_mb, case, against),
@@ -108,7 +108,7 @@ def _against_baseline(looks: Looks, case: Case, baseline: Baseline) -> tuple[Slo
     notes = ["The model has changed. `--baseline-model` times old and new in turn, which cancels noise."] * changed
     against = "the baseline"
     return slower, [
-        figures.latency(slower, tolerance, f"the baseline's {slower.before_ms:.4g} ms", tuple(notes)),
+        figures.latency(slower, tolerance, against, tuple(notes)),
         *figures.crowding(slower, looks.taken[-1][0].latency_ms.p50, baseline.p50_ms, tolerance),
         _memory(looks, baseline.peak_memory_mb, case, against),
         figures.size(looks[0][0].size_bytes, baseline.size_bytes, case.tolerance.size, against),
@@ -116,12 +116,16 @@ def _against_baseline(looks: Looks, case: Case, baseline: Baseline) -> tuple[Slo
 
 
 def _memory(looks: Looks, before_mb: float, case: Case, against: str) -> Finding:
-    # The first look may have run several streams, which take more than the baseline's one.
-    start = 1 if case.budget.streams > 1 else 0
+    start = _single_stream(case)
     finding = figures.memory(looks[start][0].peak_memory_mb, before_mb, case.tolerance.memory, against)
     if finding.status == "fail":
         return figures.memory(looks[start + 1][0].peak_memory_mb, before_mb, case.tolerance.memory, against)
     return finding
+
+
+def _single_stream(case: Case) -> int:
+    """The first look that ran one stream only. More take more memory, and a baseline's is that of one."""
+    return 1 if case.budget.streams > 1 else 0
 
 
 def _against_original(device: Device, case: Case, original: Path, first: Measurement) -> Finding:
@@ -133,7 +137,7 @@ def _save(device: Device, case: Case, path: Path, looks: Looks, findings: list[F
     if any(finding.status == "fail" for finding in findings):
         return Finding("baseline", "skip", f"{path} was not written: a check that fails is no baseline.")
     first = looks[0][0]
-    if looks.in_turn or case.budget.streams > 1:
+    if looks.in_turn or _single_stream(case):
         looks = Looks(device, case, None, timing_only(looks.options))
     baseline = record(case.model, first, list(islice(looks.apart(), STORED_LOOKS)), device.info, case.profile)
     write_baseline(path, baseline)

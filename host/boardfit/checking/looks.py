@@ -23,7 +23,9 @@ class Looks:
         self.in_turn = rival is not None
         self._device = device
         self._paths = [case.model] if rival is None else [case.model, rival]
-        self._inputs = [case.inputs.data and case.inputs.read(device.package(path).inputs) for path in self._paths]
+        self._inputs = [
+            case.inputs.read(device.package(path).inputs) if case.inputs.data else None for path in self._paths
+        ]
         self.taken: list[Sequence[Measurement]] = []
 
     def __getitem__(self, index: int) -> Sequence[Measurement]:

@@ -35,3 +35,9 @@ nodes = st.lists(st.tuples(st.sampled_from("abcd"), st.sampled_from(["Sin", "Erf
 @given(nodes, nodes)
 def test_exactly_the_added_number_of_nodes_is_new(accepted, added):
     assert len(names(fallen(*accepted), fallen(*added, *accepted))) == len(added)
+
+
+def test_a_swap_or_lost_evidence_is_new_though_it_names_no_node():
+    swapped, unknown = Fallback("total", 1.0, cause="swapped"), Fallback("unknown", None)
+    assert names(Fallback("none"), swapped) == names(Fallback("none"), unknown) == ["the whole model"]
+    assert names(unknown, unknown) == []

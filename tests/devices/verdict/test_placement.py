@@ -95,6 +95,14 @@ def test_a_reshape_on_the_cpu_is_harmless_at_the_edge_and_splits_the_graph_in_th
     assert judge(evidence(conv, view, conv)).verdict == "partial"
 
 
+@pytest.mark.parametrize(
+    ("source", "cost", "verdict"), [("converter", 0, "benign"), ("board", 1, "benign"), ("board", 9, "partial")]
+)
+def test_rknns_own_reshapes_are_harmless_until_a_board_shows_them_to_be_slow(source, cost, verdict):
+    conv, reshape = ("conv", "Conv", "NPU", 10), ("head-rs", "Reshape", "CPU", cost)
+    assert judge(evidence(conv, reshape, conv, requested="NPU", source=source)).verdict == verdict
+
+
 def test_the_cpus_own_reorders_count_as_time_and_are_not_listed():
     kernels = ("a", "Conv", CUDA, 6), ("ReorderInput", "ReorderInput", CPU, 1), ("b", "Conv", CPU, 3)
     fallback = judge(evidence(*kernels))

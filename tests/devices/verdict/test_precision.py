@@ -20,6 +20,11 @@ def test_a_marked_layer_in_float_is_named_as_the_file_names_it(tmp_path):
     assert [(node.name, node.op, node.time_share) for node in use.nodes] == [("conv0", "Conv", 0.5)]
 
 
+def test_a_layer_in_float_is_found_under_the_name_of_its_activation(tmp_path):
+    model = networks.quantized(tmp_path / "int8.onnx", ("unfused", "int8"))
+    assert len(int8_use(model, ("s0_nchwc", "Conv"), ("conv1_token_3", "QLinearConv")).nodes) == 1
+
+
 def test_nameless_layers_in_float_are_found_by_their_count(tmp_path):
     model = networks.quantized(tmp_path / "nameless.onnx", ("int8", "int8", "float"), names=[""] * 3)
     assert len(int8_use(model, ("_token_1", "QLinearConv"), ("Conv_4", "Conv"), ("Conv_7", "Conv")).nodes) == 1
@@ -34,7 +39,7 @@ def test_layers_inside_a_compiled_subgraph_are_hidden_and_not_claimed_as_integer
 
 def test_rknn_layers_are_judged_by_their_data_type(tmp_path):
     model = networks.quantized(tmp_path / "int8.onnx")
-    use = int8_use(model, ("conv0", "ConvRelu", "int8"), ("conv1", "ConvRelu", "float16"), provider="NPU")
+    use = int8_use(model, ("conv0", "ConvRelu", "int8"), ("conv1_ConvAddRelu#2", "ConvRelu", "float16"), provider="NPU")
     assert (use.integer_kernels, [node.name for node in use.nodes]) == (1, ["conv1"])
 
 

@@ -8,7 +8,11 @@ from boardfit.spec.fallback import Fallback, FallenNode
 
 def newly_fallen(before: Fallback, after: Fallback) -> tuple[FallenNode, ...]:
     """The nodes of `after` that do real work on another provider, or in float, and did not in `before`."""
-    return unaccepted(before.nodes, after.nodes) + unaccepted(_in_float(before), _in_float(after))
+    nodes = unaccepted(before.nodes, after.nodes) + unaccepted(_in_float(before), _in_float(after))
+    if not nodes and after.verdict in ("total", "unknown") and after.verdict != before.verdict:
+        # A provider swapped while running, or evidence that went missing, names no node.
+        return (FallenNode("the whole model", "", "", after.time_share),)
+    return nodes
 
 
 def unaccepted(accepted: Iterable[FallenNode], fallen: Iterable[FallenNode]) -> tuple[FallenNode, ...]:

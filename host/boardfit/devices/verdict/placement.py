@@ -20,6 +20,7 @@ _CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
 _VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 _INDEX_ARITHMETIC = _VIEWS | {"Add", "Cast", "Concat", "Div", "Gather", "Mod", "Mul", "Slice", "Split", "Sub", "Where"}
 _LONGEST_SHAPE = 16
+_NEGLIGIBLE_SHARE = 0.1
 
 
 def judge(evidence: Evidence, model: Path | None = None) -> Fallback:
@@ -56,12 +57,16 @@ def _placement(kernels: Sequence[Kernel], evidence: Evidence, roles: Roles) -> F
 
     on_target = [index for index, step in enumerate(steps) if step.provider == requested]
     loaded = requested in evidence.loaded and requested in evidence.after
+    # RKNN adds Reshape layers of its own to leave the NPU's layout, which no change to the model removes.
+    reshaping = share(sum(step.cost for step in steps if step.op == "Reshape" and step.provider != requested))
+    free_reshapes = evidence.source != "profile" and (reshaping or 0) <= _NEGLIGIBLE_SHARE
     nodes, work = [], []
     for index, step in enumerate(steps):
         harmless = False
         if step.provider != requested:
             at_edge = bool(on_target) and not on_target[0] < index < on_target[-1]
-            harmless = _shapes_only(step, roles) or (at_edge and step.op in _VIEWS)
+            only_a_view = (at_edge and step.op in _VIEWS) or (free_reshapes and step.op == "Reshape")
+            harmless = only_a_view or _shapes_only(step, roles)
             remedy = node_remedy(step.op, requested) if loaded and not harmless else ""
             role = roles.of(step.name)
             name = role.name if role else step.name

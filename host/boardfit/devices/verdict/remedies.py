@@ -46,7 +46,8 @@ def float_remedy(op: str, provider: str) -> str:
     if provider == CPU and op == "ConvTranspose":
         return "The CPU provider has no integer ConvTranspose. Leave it in float, or use Resize and a convolution."
     return (
-        "A layer fuses only if its input, weights and output are all quantized, in types that the target takes. "
+        "A layer fuses only if its input, weights and output are all quantized, in types that the target takes "
+        "(on x86, unsigned activations). "
         "Quantize the FP32 file for this device with `boardfit quantize`."
     )
 

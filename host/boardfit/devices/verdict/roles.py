@@ -22,7 +22,10 @@ INTEGER_LAYERS = frozenset(
 _CONVOLUTIONS = frozenset({"Conv", "ConvTranspose"})
 _PRODUCTS = frozenset({"Gemm", "MatMul"})
 _REARRANGING = frozenset({"Transpose", "Reshape"})
-_OPTIMIZER_MARKS = re.compile(r"^fused |(_nchwc|_nhwc|_token_\d+|/\w+Fusion/?)+$")
+# What ONNX Runtime, and then RKNN, add to a node's name.
+_OPTIMIZER_MARKS = re.compile(
+    r"^fused |(_nchwc|_nhwc|_token_\d+|/[A-Za-z]+Fusion/?|#\d+|_(Conv|Add)[A-Z][A-Za-z]*|_tile\d+|_2conv\d+){1,8}$"
+)
 
 
 @dataclass(frozen=True)
