@@ -3,4 +3,5 @@ runtime: onnxruntime
 providers: [CPUExecutionProvider]
 threads: 1
 precisions: [int8, fp32]
-channel_multiple: 8
+# ONNX Runtime's INT8 kernels step at 16 channels: a depthwise layer of 120 can take twice as long as one of 112.
+channel_multiple: 16

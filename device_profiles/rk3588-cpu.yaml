@@ -3,4 +3,3 @@ extends: cpu
 expects: {name: an RK3588, compatible: ["rockchip,rk3588"]}
 threads: 4
 cores: [4, 5, 6, 7]
-channel_multiple: 16
