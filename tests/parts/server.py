@@ -99,6 +99,11 @@ class Board:
             assert self.server.poll() is None, log.read_text()
             time.sleep(0.02)
 
+    def stall_links(self):
+        for process in psutil.Process(self.server.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+
     def drop_links(self):
         self._kill(psutil.Process(self.server.pid).children(recursive=True))
 

@@ -102,8 +102,9 @@ def test_a_first_command_sets_the_agent_up_with_no_port_on_the_network_and_no_se
     assert (token.read_text().strip(), token.stat().st_mode & 0o077) == (way.token, 0)
 
 
-def test_a_session_outlives_a_dropped_link_and_a_reboot(board, profile_for, model):
-    with devices.connect(devices.load_profile(profile_for(PYTHON38))) as device:
+def test_a_session_outlives_a_stalled_link_a_dropped_one_and_a_reboot(board, profile_for, model):
+    with devices.connect(devices.load_profile(profile_for(PYTHON38, stall_seconds=5))) as device:
+        board.stall_links()
         assert_computes_as_the_host(device, model)
         board.drop_links()
         assert device.measure(model, MeasureOptions.quick()).latency_ms.p90 > 0

@@ -27,6 +27,7 @@ LINK_ERRORS = (OSError, EOFError, paramiko.SSHException)
 KEPT_BYTES = 1 << 20
 _CHUNK = 1 << 15
 _KEEPALIVE_S = 15
+_UNANSWERED_MS = 60_000
 
 
 @dataclass(frozen=True)
@@ -157,6 +158,9 @@ def _link(host: Host, stack: ExitStack, proxy_errors: IO[bytes]) -> socket.socke
         return stack.enter_context(ours)
     link = stack.enter_context(socket.create_connection((host.hostname, host.port), host.connect_s))
     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # Linux would otherwise block a write to a board that has lost power for a quarter of an hour.
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNANSWERED_MS)
     return link
 
 
