@@ -1,13 +1,22 @@
 import numpy as np
 import pytest
 import torch
+import torchvision
 from torch import nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 from torchvision import datasets, transforms
 
 from boardfit import CustomTask, InputError
-from boardfit.models import Classification, TorchBatch, as_batches, load_workload, torch_runner
+from boardfit.models import (
+    Classification,
+    TorchBatch,
+    as_batches,
+    build_model,
+    load_workload,
+    student_source,
+    torch_runner,
+)
 from boardfit.spec import events
 from boardfit.spec.data import IMAGENET_MEAN, IMAGENET_STD, DataSpec
 from boardfit.spec.model import ModelSpec
@@ -195,3 +204,29 @@ def test_loaders_batches_are_read_in_their_usual_forms():
     assert [batch.targets for batch in as_batches([images, [images]])] == [None, None]
     with pytest.raises(InputError, match="3 values for a batch"):
         list(as_batches([(images, images, labels)]))
+
+
+class Shade(CustomTask):
+    def loss(self, outputs, targets):
+        return functional.mse_loss(outputs, targets["shade"])
+
+    def measure(self, outputs, targets):
+        return torch.isclose(outputs, targets["shade"]).all(1)
+
+    def label(self, outputs):
+        return {"shade": outputs}
+
+
+def test_a_users_task_runs_on_a_folder_without_labels(colours):
+    first, second = (workload_of(Brightest(), Shade, calibration=colours / "val") for _ in range(2))
+    assert (score(first).value, score(first, Brightest((1, 2, 0))).value) == (1, 0)
+    assert first.fingerprint == second.fingerprint
+
+
+def test_a_pretrained_student_gets_the_models_classes_and_keeps_its_other_weights(colours, monkeypatch):
+    published = torchvision.models.squeezenet1_1().state_dict()
+    monkeypatch.setattr(torchvision.models.WeightsEnum, "get_state_dict", lambda *_, **__: published)
+    source = student_source(ModelSpec(source="torchvision:squeezenet1_1"), workload_of(Brightest(), train=colours))
+    student = build_model(source)
+    assert student(torch.rand(1, 3, 32, 32)).shape == (1, 3)
+    assert torch.equal(student.features[0].weight, published["features.0.weight"])

@@ -19,6 +19,16 @@ class Batch(NamedTuple):
     """Class indices, a `Boxes` for each image, whatever a user's loader gives, or None without labels."""
 
 
+def stacked(targets: Sequence[Any]) -> Any:
+    """Samples' targets as a batch's. Each is a number or an array, alone or in dicts and tuples."""
+    first = targets[0]
+    if isinstance(first, dict):
+        return {key: stacked([target[key] for target in targets]) for key in first}
+    if isinstance(first, tuple | list):
+        return tuple(stacked(column) for column in zip(*targets, strict=True))
+    return np.stack(targets)
+
+
 @dataclass(frozen=True)
 class Repeatable(Generic[T]):
     """A stream that can be read again and holds one item at a time."""
@@ -66,7 +76,7 @@ class Dataset(ABC):
 
     @abstractmethod
     def relabelled(self, targets: Sequence[Any]) -> Self:
-        """The same samples with one new target each, in the form that `take` gives."""
+        """The same samples with one new target each, in the form that `take` gives, and the same fingerprint."""
 
     @abstractmethod
     def with_preprocess(self, preprocess: Preprocess) -> Self: ...

@@ -12,7 +12,7 @@ import numpy as np
 
 from boardfit.data.augment import augmented
 from boardfit.data.boxes import Boxes
-from boardfit.data.datasets import Batch, Dataset
+from boardfit.data.datasets import Batch, Dataset, stacked
 from boardfit.data.listings import images_under
 from boardfit.data.pixel_cache import PixelCache, stamp
 from boardfit.data.pixels import Picture, normalise, place
@@ -31,6 +31,8 @@ class ImageSet(Dataset):
 
     classes: tuple[str, ...]
     augment: Augment
+    own_targets: bool = True
+    """False once a model has labelled it, since a model's outputs vary in their last digits from run to run."""
 
     @classmethod
     def of(
@@ -59,7 +61,7 @@ class ImageSet(Dataset):
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.cache.files_stamp, self.classes, self.augment)).encode())
         digest.update(np.array(self.rows, np.int64).tobytes())
-        for target in self.targets or ():
+        for target in (self.own_targets and self.targets) or ():
             parts = (target.corners, target.labels, target.crowd, target.frame or ()) if self.has_boxes else (target,)
             digest.update(b"|".join(np.asarray(part).tobytes() for part in parts))
         return digest.hexdigest()
@@ -84,7 +86,7 @@ class ImageSet(Dataset):
         if isinstance(targets[0], Boxes):
             pictures = (self._pictures([index])[0] for index in range(len(self)))
             targets = [self._unplaced(boxes, picture) for boxes, picture in zip(targets, pictures, strict=True)]
-        return replace(self, targets=targets)
+        return replace(self, targets=targets, own_targets=False)
 
     def with_preprocess(self, preprocess: Preprocess) -> Self:
         return replace(self, cache=PixelCache(self.cache.paths, self.cache.files_stamp, preprocess))
@@ -109,7 +111,7 @@ class ImageSet(Dataset):
         if self.targets is None:
             return None
         if not self.has_boxes:
-            return np.array([self.targets[index] for index in indices])
+            return stacked([self.targets[index] for index in indices])
         return [
             self.targets[index].placed(picture, place(picture.size, self.cache.preprocess))
             for index, picture in zip(indices, pictures, strict=True)

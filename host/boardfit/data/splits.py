@@ -14,6 +14,7 @@ from boardfit.spec.events import Caution, emit
 from boardfit_core.errors import InputError
 
 FORMAT = 1
+MAX_HELD_OUT = 5000
 _SETS = ("train", "selection", "final", "calibration")
 
 
@@ -58,7 +59,7 @@ def make_splits(
     train = sets["train"] if "train" in sets else sets["calibration"]
     val, final = sets.get("val"), sets.get("test")
     if val is None:
-        train, val = _split(train, spec.held_out, spec.seed, "train")
+        train, val = _split(train, min(spec.held_out, MAX_HELD_OUT / len(train)), spec.seed, "train")
         if val.labelled:
             emit(
                 Caution(

@@ -5,7 +5,7 @@ from boardfit.models.custom import CustomTask
 from boardfit.models.detection import Detection
 from boardfit.models.detectors import Detector, as_detector
 from boardfit.models.tasks import Classification, Task
-from boardfit.models.workloads import Workload, build_model, load_workload
+from boardfit.models.workloads import Workload, build_model, load_workload, student_source
 
 __all__ = [
     "Classification",
@@ -19,6 +19,7 @@ __all__ = [
     "as_detector",
     "build_model",
     "load_workload",
+    "student_source",
     "tensors_in",
     "torch_runner",
 ]

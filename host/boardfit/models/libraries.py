@@ -39,11 +39,6 @@ def from_timm(name: str, spec: ModelSpec, state: State | None, pretrained: bool)
         arguments.setdefault("img_size", list(spec.input[1:]))
     if state is not None and "num_classes" not in arguments:
         arguments |= _class_count(lambda count: build(num_classes=count), state)
-    if pretrained and sketch.num_classes != sketch.pretrained_cfg.get("num_classes"):
-        raise InputError(
-            f"timm:{name} has no pretrained weights for {sketch.num_classes} classes.",
-            remedy="Give your trained checkpoint as `model.weights`.",
-        )
     module = _downloading(f"timm:{name}", lambda: build(pretrained=True)) if pretrained else build()
     return Network(module, arguments, pretrained=pretrained, **timm_configuration(module))
 
@@ -64,15 +59,25 @@ def from_torchvision(name: str, spec: ModelSpec, state: State | None, pretrained
     published = models.get_model_weights(name).DEFAULT
     module = None
     if pretrained:
-        module = _downloading(
-            f"torchvision:{name}", lambda: models.get_model(name, weights=published, **spec.arguments)
-        )
+        others = {key: value for key, value in spec.arguments.items() if key != "num_classes"}
+        module = _downloading(f"torchvision:{name}", lambda: models.get_model(name, weights=published, **others))
         state = module.state_dict()
     arguments: dict[str, Any] = _variant(name, state or {}) | spec.arguments
     if state is not None and "num_classes" not in arguments:
         arguments |= _class_count(lambda count: _bare(name, num_classes=count, **arguments), state)
+    if module is not None and "num_classes" in spec.arguments:
+        module = _with_new_head(module, _bare(name, **arguments))
     side = getattr(published.transforms(), "crop_size", [None])[0]
     return Network(module or _bare(name, **arguments), arguments, side and (3, side, side), pretrained=pretrained)
+
+
+def _with_new_head(pretrained: nn.Module, fresh: nn.Module) -> nn.Module:
+    """`fresh` with every pretrained tensor that does not depend on the number of classes, as timm makes it."""
+    state = pretrained.state_dict()
+    fresh.load_state_dict(
+        {key: state[key] if state[key].shape == own.shape else own for key, own in fresh.state_dict().items()}
+    )
+    return fresh
 
 
 def _variant(name: str, state: State) -> dict[str, Any]:

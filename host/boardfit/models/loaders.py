@@ -10,11 +10,10 @@ from typing import Any, Self
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils import _pytree as pytree
 from torch.utils import data as torch_data
 
 from boardfit.data.boxes import Boxes
-from boardfit.data.datasets import Batch, Dataset
+from boardfit.data.datasets import Batch, Dataset, stacked
 from boardfit.data.pixels import as_picture, normalise, place
 from boardfit.data.sampling import endless_indices
 from boardfit.models.batches import as_batch, to_arrays
@@ -126,8 +125,7 @@ class LoaderSet(Dataset):
             batch = self.read([self.loader.dataset[self.rows[index]] for index in indices])
         if self.given_targets is None:
             return batch
-        targets = pytree.tree_map(lambda *each: np.stack(each), *(self.given_targets[index] for index in indices))
-        return Batch(batch.inputs, targets)
+        return Batch(batch.inputs, stacked([self.given_targets[index] for index in indices]))
 
     def endless(self, size: int, seed: int, *, balance: bool = False) -> Iterator[Batch]:
         loader = torch_data.DataLoader(

@@ -32,8 +32,9 @@ def claims(path: Path) -> bool:
     if not path.is_dir():
         return path.suffix.lower() in _YAML
     folder = _image_folder(path)
+    labels = _label_folder(folder)
     beside = (folder / "classes.txt").is_file() and len(files_in(folder, {".txt"})) > 1
-    return bool(_yamls(path)) or beside or _label_folder(folder) != folder
+    return bool(_yamls(path)) or beside or (labels != folder and labels.is_dir())
 
 
 def read(path: Path, images: Path | None) -> Parts:
