@@ -10,7 +10,7 @@ from PIL import Image
 import boardfit
 
 SIDE = 32
-CLASSES = ("across", "checked", "down")
+CLASSES = ("<b>across", "checked", "down")
 
 MODELS = """
 from torch import nn
@@ -65,7 +65,7 @@ def job(project, budget, **sections):
         "model": {"source": f"{project}/models.py:build", "weights": f"{project}/best.pt", "input": [3, SIDE, SIDE]},
         "data": {"train": f"{project}/train", "val": f"{project}/val", "mean": 0.5, "std": 0.5},
         "device": "cpu",
-        "budget": {"accuracy_drop": 10, **budget},
+        "budget": {"accuracy_drop": 10, "minutes": 2, **budget},
         "training": {"epochs": 5, "batch_size": 16},
         "pruning": {"ranking_images": 48, "refit_images": 48},
         "quantization": {"images": 32},

@@ -83,3 +83,11 @@ def test_a_write_that_fails_leaves_the_old_file_and_names_the_cause(tmp_path):
         scratch.write_text("half")
         Path("/dev/full").write_text("the rest")
     assert [(entry.name, entry.read_text()) for entry in tmp_path.iterdir()] == [("result.json", "old")]
+
+
+def test_a_write_goes_through_a_link_and_replaces_only_ordinary_files(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "target")
+    write_text(tmp_path / "link", "new")
+    assert (tmp_path / "target").read_text() == "new"
+    with pytest.raises(InputError, match="not an ordinary file"):
+        write_text(tmp_path, "new")

@@ -32,8 +32,8 @@ def optimize(
     from boardfit.spec.job import Job
 
     # A slip in the job or a profile is reported before PyTorch takes its seconds to load.
-    named = device or [settings.load(Job, job).device]
-    profiles = [devices.load_profile(each, ssh=ssh) if each else None for each in named]
+    settings.load(Job, job)
+    profiles = [devices.load_profile(each, ssh=ssh) for each in device or ()] or [None]
     names = [profile.name for profile in profiles if profile]
     if len(set(names)) < len(names):
         raise typer.BadParameter("Two devices have the same name, so their runs would share a folder.")
@@ -46,10 +46,15 @@ def optimize(
         folder = out / profile.name if out and profile and len(profiles) > 1 else out
         with terminal.showing_events(), events.listening(run_view.show_iteration):
             command = shlex.join(["boardfit", *sys.argv[1:]])
-            results.append(search.optimize(job, device=profile, ssh=ssh, out=folder, command=command, started=started))
+            try:
+                result = search.optimize(job, device=profile, ssh=ssh, out=folder, command=command, started=started)
+            except KeyboardInterrupt:
+                events.emit(events.Notice("Interrupted. The work so far is saved, and the same command resumes it."))
+                raise
+        results.append(result)
         started = None
         if not as_json:
-            run_view.show_result(results[-1])
+            run_view.show_result(result)
     if as_json:
         documents = [result.to_json() for result in results]
         terminal.show_json(documents if len(documents) > 1 else documents[0])

@@ -56,7 +56,7 @@ def search_path(result: Result) -> str:
             "latency_ms": float,
             "fps": lambda x: 1000 / x,
         }
-        if limits := [as_ms[limit.key](limit.limit) for limit in result.limits if limit.key in as_ms]:  # type: ignore[operator]
+        if limits := [as_ms[limit.key](limit.limit) for limit in result.limits if limit.key in as_ms]:
             axes.axhline(min(limits), color=RED, linestyle="--", linewidth=1, label="budget")
         axes.set_yscale("log")
         _plain_log(axes.yaxis)

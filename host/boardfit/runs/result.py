@@ -28,7 +28,7 @@ class Scored(Measurement):
     @classmethod
     def of(cls, measurement: Measurement, score: Score, name: str) -> Self:
         figures = dict(measurement.without_samples()) | {"model": name}
-        return cls(**figures, metric=score.value, score=score.summary())
+        return cls.model_validate(figures | {"metric": score.value, "score": score.summary()})
 
 
 class Iteration(Record, events.Event):

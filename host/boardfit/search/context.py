@@ -9,13 +9,14 @@ from torch import nn
 from boardfit import graphs
 from boardfit.devices import Device
 from boardfit.exporting import Exported, export_onnx
-from boardfit.models import Workload
+from boardfit.models import Workload, student_source
 from boardfit.runs import RunFolder
 from boardfit.scoring import Score
 from boardfit.search.clock import Clock
 from boardfit.spec.arrays import Arrays
 from boardfit.spec.job import Job
 from boardfit.spec.measurement import Measurement, MeasureOptions
+from boardfit.spec.model import ModelSpec
 from boardfit.spec.recipes import Precision
 
 PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "int8")
@@ -43,6 +44,11 @@ class Search:
     def precisions(self) -> list[Precision]:
         offered = {recipe.precision for recipe in self.device.recipes()}
         return [precision for precision in PRECISIONS if precision in offered]
+
+    @cached_property
+    def student_source(self) -> ModelSpec:
+        assert self.job.student is not None
+        return student_source(self.job.student, self.workload)
 
     @property
     def original_size(self) -> int:
@@ -111,7 +117,7 @@ class Search:
     def measure_beside_original(self, file: Path, size: int | None, *, quick: bool) -> tuple[Measurement, Measurement]:
         """The original's measurement and the file's, taken in turn so that a drifting device slows both alike."""
         files = [self.device.deployable(each) for each in (self.original_file, file)]
-        inputs = [self.sample(None), self.sample(size)]
+        inputs: list[Arrays | None] = [self.sample(None), self.sample(size)]
         original, candidate = self.device.measure_in_turn(files, self.options(quick=quick), inputs=inputs)
         return original, candidate
 

@@ -5,15 +5,9 @@ from boardfit.spec.recipes import Precision
 
 
 def time_cost(work: Work) -> float:
-    """In dense multiplications. Memory traffic and depthwise layers cost far more than their arithmetic says."""
-    return (
-        work.dense_macs
-        + 12 * work.depthwise_macs
-        + 40 * work.activations
-        + 6 * work.patches
-        + 3 * work.parameters
-        + 200_000 * work.layers
-    )
+    """In dense multiplications. The weights are from ONNX Runtime's INT8 kernels, timed one by one on an x86 CPU."""
+    moved = 20 * work.activations + 22 * work.reads + 5 * work.parameters
+    return work.dense_macs + 16 * work.depthwise_macs + moved + 1_000_000 * work.layers
 
 
 def size_cost(work: Work, precision: Precision) -> float:

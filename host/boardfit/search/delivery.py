@@ -155,7 +155,6 @@ def _details(search: Search, original: Original, best: Trial, manifests: dict[st
     sparse = snapshot_of(search, "sparse").exists()
     ranked = model_of(search, best.student.model_copy(update={"name": "sparse"})) if sparse else whole
     return Details(
-        baseline=best.beside,
         best=best.measurement,
         original_selection=original.selection.value,
         widths=tuple(widths),
@@ -173,7 +172,8 @@ def _advice(search: Search, best: Trial, limits: Sequence[Limit]) -> list[str]:
     deliverable = best.deliverable
     if best.rejected:
         return [
-            f"Nothing is delivered, since {best.rejected}. Take {best.plan.precision} out of the profile's `precisions`."
+            f"Nothing is delivered, since {best.rejected}.",
+            f"Take {best.plan.precision} out of the profile's `precisions`.",
         ]
     missed = [limit for limit in limits if not limit.met and (deliverable or not limit.key.endswith("_drop"))]
     advice = [

@@ -89,7 +89,7 @@ class _Fitter:
             self._log(None, each, whole[each], then)
         if math.isinf(load[nearest]):
             raise DeviceError(
-                f"No precision that {self.search.device.profile.name} allows can run this model as it runs the original.",
+                f"{self.search.device.profile.name} runs this model well in none of the precisions that it allows.",
                 cause="\n".join(f"{each}: {whole[each].rejected}." for each in precisions),
                 remedy="Add fp32 to the profile's `precisions`, or run `boardfit check` on the model for the remedy.",
             )

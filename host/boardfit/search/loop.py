@@ -1,7 +1,6 @@
 """The closed loop."""
 
 import hashlib
-import os
 import time
 from pathlib import Path
 from typing import Any
@@ -24,11 +23,11 @@ from boardfit_core.errors import InputError
 
 
 def optimize(
-    job: Job | dict[str, Any] | str | os.PathLike[str],
+    job: Job | dict[str, Any] | Path | str,
     *,
-    device: Profile | str | os.PathLike[str] | None = None,
+    device: Profile | Path | str | None = None,
     ssh: str | None = None,
-    out: str | os.PathLike[str] | None = None,
+    out: Path | str | None = None,
     command: str = "",
     started: float | None = None,
 ) -> Result:
@@ -73,7 +72,7 @@ def _close_the_loop(search: Search, command: str) -> Result:
     return deliver(search, original, best, trials, command)
 
 
-def read_job(job: Job | dict[str, Any] | str | os.PathLike[str]) -> Job:
+def read_job(job: Job | dict[str, Any] | Path | str) -> Job:
     if isinstance(job, Job):
         return job
     return settings.parse(Job, job, origin="The job") if isinstance(job, dict) else settings.load(Job, Path(job))

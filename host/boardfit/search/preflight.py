@@ -79,7 +79,7 @@ def _examine(search: Search) -> Original:
     return Original(
         student=keep(search, ORIGINAL, model, PruningPlan()),
         sha256=sha256(file),
-        measurement=measurement,
+        measurement=measurement.without_samples(),
         selection=selection,
         final=final,
         export_s=export_s,

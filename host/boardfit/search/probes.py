@@ -53,7 +53,7 @@ class Probe(Record):
             input_size=size,
             precision=precision,
             size_bytes=self.size_bytes,
-            latency_ms=self.measurement and self.measurement.latency_ms.p50,
+            latency_ms=self.measurement.latency_ms.p50 if self.measurement else None,
             speedup=self.speedup,
             decision=decision,
         )
@@ -87,7 +87,7 @@ def probe(
         return Probe(size_bytes=size_bytes, rejected=error.fact.rstrip("."))
     return Probe(
         size_bytes=measurement.size_bytes,
-        measurement=measurement.model_copy(update={"rounds_ms": (), "conditions": ()}),
+        measurement=measurement.without_samples(),
         speedup=beside.latency_ms.p50 / measurement.latency_ms.p50,
         rejected=new_fallback(original, measurement),
     )

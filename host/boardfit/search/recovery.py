@@ -18,7 +18,7 @@ from boardfit_core.errors import InputError
 
 _EPOCHS_WITHOUT_CLOCK = 20
 _EPOCHS_WITH_CLOCK = 200
-_QUANTIZING_PASSES = 14
+_QUANTIZING_PASSES = 8
 """Calibration, learned rounding and the layers' errors cost about this many inferences for each calibration image."""
 
 

@@ -12,8 +12,9 @@ from boardfit.search.preflight import Original
 from boardfit.search.probes import KINDS
 from boardfit.search.students import Student, model_of
 from boardfit.search.trials import Trial, calibration, float_file, is_accurate, log, try_file
+from boardfit.spec import events
 from boardfit.spec.quantization import QuantizationPlan
-from boardfit.training.qat import train_quantized
+from boardfit.training.qat import Untrainable, train_quantized
 
 _WORTH_RESCUING = 0.5
 """Points. Below this, INT8 is not what the model is short of."""
@@ -51,25 +52,31 @@ def rescue(search: Search, original: Original, trial: Trial, *, wary: bool = Fal
             good_enough=lambda candidate: accurate(score(candidate)),
             time_ms=time_ms,
             max_slowdown=1 / used if used else math.inf,
+            seconds=(search.clock.left_s - recovery.closing_s(search, original, student)) / 2,
         )
-        return plan and (student, plan)
+        return (student, plan) if plan else None
 
-    def trained(file: Path) -> tuple[Student, QuantizationPlan]:
+    def trained(file: Path) -> tuple[Student, QuantizationPlan] | None:
         search.run.begin_training()
         key = f"{trial.name}/qat"
-        _, plan = train_quantized(
-            model_of(search, student),
-            search.at(student.size).example,
-            recovery.training_batches(search, student, key),
-            search.workload.task,
-            recovery.schedule(search, original, student, key, _QAT_SHARE),
-            [recovery.distillation(search)],
-            dest=file,
-            recipe=trial.plan.recipe,
-            calibration=calibration(search, student),
-            settings=settings,
-            export_settings=search.job.export,
-        )
+        try:
+            _, plan = train_quantized(
+                model_of(search, student),
+                search.at(student.size).example,
+                recovery.training_batches(search, student, key),
+                search.workload.task,
+                recovery.schedule(search, original, student, key, _QAT_SHARE),
+                [recovery.distillation(search)],
+                dest=file,
+                recipe=trial.plan.recipe,
+                calibration=calibration(search, student),
+                settings=settings,
+                exported=float_file(search, student),
+                checkpoint=search.run.scratch(f"{trial.name}-{trial.sha256[:12]}.checkpoint"),
+            )
+        except Untrainable as error:
+            events.emit(events.Caution(f"{error.fact} {error.cause}"))
+            return None
         return student, plan
 
     if trial.plan.precision != "int8" or accurate(trial.selection) or not in_time("rescue", 1):

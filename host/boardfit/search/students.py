@@ -43,9 +43,7 @@ def snapshot_of(search: Search, name: str) -> Path:
 
 
 def source_of(search: Search, other_architecture: bool) -> ModelSpec:
-    if other_architecture and search.job.student:
-        return search.job.student
-    return search.workload.source
+    return search.student_source if other_architecture else search.workload.source
 
 
 def keep(
@@ -56,7 +54,7 @@ def keep(
     path = snapshot_of(search, name)
     save_snapshot(path, model, [plan], source_of(search, past.get("other_architecture", False)))
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    return Student(**past | {"name": name, "sha256": sha256(path), "parameters": parameters})
+    return Student.model_validate(past | {"name": name, "sha256": sha256(path), "parameters": parameters})
 
 
 def is_intact(search: Search, student: Student) -> bool:

@@ -105,7 +105,7 @@ def try_file(
             plan=plan,
             size_bytes=measurement.size_bytes,
             measurement=measurement,
-            beside=beside,
+            beside=beside.without_samples(),
             speedup=beside.latency_ms.p50 / measurement.latency_ms.p50,
             rejected=new_fallback(original, measurement),
             selection=search.score(file, student.size, limit=original.selection.samples, on_device=on_device),

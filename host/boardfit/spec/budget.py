@@ -53,7 +53,7 @@ class DeviceBudget(Settings):
     latency_ms: PositiveFloat | None = None
     percentile: Literal[50, 90, 99] = 90
     fps: PositiveFloat | None = None
-    streams: int = Field(1, ge=1, le=64)
+    streams: int = Field(default=1, ge=1, le=64)
     size_mb: PositiveFloat | None = None
     memory_mb: PositiveFloat | None = None
 
@@ -64,14 +64,14 @@ class DeviceBudget(Settings):
             ("size_mb", measurement.size_bytes / 1e6, " MB", False),
             ("memory_mb", measurement.peak_memory_mb, " MB", False),
         ]
-        return [Limit(key, getattr(self, key), *rest) for key, *rest in rows if getattr(self, key) is not None]
+        return [Limit(key, getattr(self, key), value, unit, up) for key, value, unit, up in rows if getattr(self, key)]
 
 
 class Budget(DeviceBudget):
     speedup: PositiveFloat | None = None
-    accuracy_drop: float = Field(2.0, ge=0)
-    class_recall_drop: float | None = Field(None, ge=0, le=100)
-    minutes: float | None = Field(None, gt=0, le=MAX_MINUTES)
+    accuracy_drop: float = Field(default=2.0, ge=0)
+    class_recall_drop: float | None = Field(default=None, ge=0, le=100)
+    minutes: float | None = Field(default=None, gt=0, le=MAX_MINUTES)
 
     @property
     def limits_speed(self) -> bool:

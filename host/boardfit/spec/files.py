@@ -16,14 +16,17 @@ from boardfit_core.errors import InputError
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path beside `path`, which takes its place only once it is wholly written."""
-    scratch = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not an ordinary file, so it cannot be written.", remedy="Give a file's path.")
+    target = path.resolve()
+    scratch = target.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
             with scratch.open("rb") as written:
                 os.fsync(written.fileno())
-            scratch.replace(path)
+            scratch.replace(target)
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:

@@ -19,12 +19,12 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class SearchSettings(Settings):
-    input_sizes: tuple[Annotated[int, Field(ge=16, le=MAX_SIDE)], ...] = Field((), max_length=8)
+    input_sizes: tuple[Annotated[int, Field(ge=16, le=MAX_SIDE)], ...] = Field(default=(), max_length=8)
     ratio: Share | None = None
     """Remove this share of the prunable channels, in place of searching for one."""
     step: Annotated[Share, Field(ge=0.01)] | None = None
     """Remove this share again and again, with a gentle fine-tuning each time."""
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:

@@ -86,7 +86,7 @@ class Distillation(Term):
         teacher.to(device)
         for module in teacher.modules():
             if isinstance(module, nn.Conv2d):
-                module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                module.to(memory_format=torch.channels_last)
         if self._settings.feature_weight:
             few = tuple(tensor[:2] for tensor in batch.inputs)
             self._pairs = features.pairs(model, features.taps(model, few), teacher, features.taps(teacher, few))
@@ -122,12 +122,9 @@ class Distillation(Term):
         on_outputs, on_features = torch.stack(self._recent).mean(0).tolist()
         self._recent.clear()
         self._output_losses.append(on_outputs)
-        # The first tenths are left out: the loss rises there with the learning rate.
-        if (
-            len(self._output_losses) >= 4
-            and on_outputs > 0.99 * self._output_losses[-3]
-            and on_features > on_outputs > 0
-        ):
+        # The first tenth is left out: the loss rises there with the learning rate.
+        stalled = len(self._output_losses) >= 4 and on_outputs >= self._output_losses[1]
+        if stalled and on_features > on_outputs > 0:
             self.feature_weight = self.feature_weight / 2
             del self._output_losses[:-2]
             weight = float(self.feature_weight)
