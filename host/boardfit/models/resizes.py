@@ -30,7 +30,8 @@ class SizeCall:
     written: Sizes
     run: Callable[[Sizes], Any]
 
-    def keys(self) -> list[tuple[str, int, int, tuple[int, ...]]]:
+    @property
+    def requests(self) -> list[tuple[str, int, int, tuple[int, ...]]]:
         return [(self.kind, self.tensor.ndim, axis, sizes) for axis, sizes in self.written.items()]
 
 
@@ -132,8 +133,8 @@ class _Enter:
         def correct(caller: nn.Module | None, call: SizeCall) -> Sizes:
             if caller is not module:
                 return {}
-            found = [wanted.get((key, seen[key])) for key in call.keys()]  # type: ignore[arg-type]
-            seen.update(call.keys())
+            found = [wanted.get((key, seen[key])) for key in call.requests]  # type: ignore[arg-type]
+            seen.update(call.requests)
             return {resize.axis: resize.sizes for resize in found if resize}
 
         _running.set((*_running.get(), SizeCalls(correct).__enter__()))

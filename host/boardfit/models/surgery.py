@@ -1,4 +1,4 @@
-"""Carries out a pruning plan on a model: slices its tensors, and brings each module's own record of its widths along."""
+"""Carries out a pruning plan on a model: slices its tensors, and updates each module's record of its widths."""
 
 import copy
 from collections.abc import Mapping
@@ -37,7 +37,7 @@ def apply_plan(model: nn.Module, plan: PruningPlan, values: Mapping[str, Tensor]
     values = values or {}
     replaced: dict[int, Any] = {}
     tensors = named_tensors(model)
-    for name in {*plan.kept, *values} - {f"{layer}.bias" for layer in plan.added_biases}:
+    for name in {*plan.kept, *values}:
         owner = model.get_submodule(name.rpartition(".")[0])
         old = tensors[name]
         new = _sliced(values.get(name, old).detach(), plan.kept.get(name, {}), owner)

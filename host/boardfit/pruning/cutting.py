@@ -32,7 +32,7 @@ class Pruned:
 
 
 def cut(model: nn.Module, ranking: Ranking, shape: Shape, *, after: Pruned | None = None) -> Pruned:
-    """`after` is the earlier pruning that `model` came from: the result then describes both, from the first original."""
+    """`after` is the earlier pruning that `model` came from: the result then starts from the first original."""
     graph, blocks = ranking.graph, shape.removed_blocks
     narrowed = zip(ranking.orders.items(), shape.widths, strict=True)
     keep = graph.keeping([g.units[order.places[: len(g.units) - width]] for (g, order), width in narrowed if width])

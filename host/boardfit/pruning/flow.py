@@ -16,10 +16,26 @@ _POINTWISE = {
     *("relu", "relu6", "hardtanh", "hardswish", "hardsigmoid", "leaky_relu", "gelu", "silu", "mish", "elu", "selu"),
     *("celu", "softplus", "log_sigmoid", "copy", "where", "masked_fill", "expand_as", "addcmul", "clip", "square"),
 }
-_COPIES = {"to", "_to_copy", "type_as", "contiguous", "clone", "detach", "alias", "zeros_like", "ones_like"}
+_COPIES = {
+    "dropout",
+    "feature_dropout",
+    "to",
+    "_to_copy",
+    "type_as",
+    "contiguous",
+    "clone",
+    "detach",
+    "alias",
+    "zeros_like",
+    "ones_like",
+}
 _RESHAPES = {"view", "reshape", "_unsafe_view", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as", "reshape_as"}
 _PER_CHANNEL = {"batch_norm", "instance_norm", "group_norm", "prelu"}
 _SPLITS = {"split", "split_with_sizes", "chunk"}
+
+
+def _place(op: Op) -> str:
+    return f"`{op.module}`" if op.module else "the model's own forward"
 
 
 class Flow:
@@ -34,8 +50,12 @@ class Flow:
         for op in tape.ops:
             if op.inputs and not op.name.startswith("new_"):
                 self._follow(op)
-        for value in tape.outputs:
-            self._freeze([value], "they are an output of the model")
+        feeding: set[Value] = set()
+        for op in reversed(tape.ops):
+            if op.name in WEIGHTED or not feeding.isdisjoint(op.outputs):
+                feeding.update(op.inputs)
+        self.ids.outputs = [label.ids for label in map(self.label, tape.outputs) if label]
+        self.ids.outputs += [writes for op, _, writes in self.layer_ops if op.outputs[0] not in feeding]
 
     def label(self, value: Value) -> Label | None:
         """A stored tensor is taken to have its channels on its last long axis. A wrong guess only freezes them."""
@@ -47,8 +67,7 @@ class Flow:
         return self.labels.get(value)
 
     def _follow(self, op: Op) -> None:
-        where = f"`{op.module}`" if op.module else "the model's own forward"
-        self._reason = f"`{op.name}` in {where} needs them all"
+        self._reason = f"`{op.name}` in {_place(op)} needs them all"
         if not op.outputs or any(0 in value.shape for value in op.outputs[:1] if op.name in _RESHAPES):
             self._freeze(op.inputs)
         elif op.name in WEIGHTED:
@@ -108,7 +127,7 @@ class Flow:
         owner = self.tape.modules.get((weight.name or "").rpartition(".")[0])
         plain_groups = groups == 1 or (isinstance(owner, _ConvNd) and not transposed)
         if not weight.name or not plain_groups or len(weight.shape) < 2:
-            self._freeze(op.inputs, f"`{op.module}` does not use a stored weight in the usual way")
+            self._freeze(op.inputs, f"{_place(op)} does not use a stored weight in the usual way")
             return
         axis = -1 if op.name == "linear" else 1 - len(weight.shape)
         reads = self._along(source, axis)
@@ -171,7 +190,7 @@ class Flow:
         rows = np.moveaxis(ids, free, 0).reshape(ids.shape[free], -1)
         self.ids.tie(rows, rows[:, :1])
         if spread[free] == 0 and source.from_input:
-            self.ids.freeze(label.ids, f"`{op.module}` folds them into the batch")
+            self.ids.freeze(label.ids, f"{_place(op)} folds them into the batch")
         self._set(output, Label(spread[free], rows[:, 0]))
 
     def _concatenate(self, op: Op) -> None:

@@ -96,7 +96,7 @@ class ChannelGraph:
             site = waiting[names[module]].popleft()
             wanted = self._wanted(site, keep) if site.kind == call.kind else {}
             changes = {}
-            for key in call.keys():
+            for key in call.requests:
                 _, rank, axis, written = key
                 nth = seen[site.call, key]
                 seen[site.call, key] += 1

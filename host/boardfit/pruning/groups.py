@@ -66,6 +66,8 @@ def find_groups(ids: Identities, units: np.ndarray, layers: Sequence[Layer]) -> 
     frozen = np.full(count, -1)
     for members, reason in reversed(ids.frozen):
         frozen[units[members]] = reasons.index(reason)
+    for members in ids.outputs:
+        frozen[units[members]] = len(reasons)
     axes = [units[members] for members in (*ids.tensors.values(), *ids.pieces)]
     kinds = _refined(frozen + 1, (np.bincount(axis, minlength=count) for axis in axes))
     makers: dict[int, list[Layer]] = defaultdict(list)
@@ -87,6 +89,8 @@ def find_groups(ids: Identities, units: np.ndarray, layers: Sequence[Layer]) -> 
         span = min(int((side == members[0]).sum()) for side in sides)
         cells = _cells(members, balanced)
         group = Group(names, members, span, cells or (), kind in layer_normed | group_normed)
+        if frozen[members[0]] == len(reasons):
+            continue  # Nobody expects the model's outputs to be cut.
         if frozen[members[0]] >= 0:
             skipped.append(Skipped(names, reasons[frozen[members[0]]]))
         elif not readers[kind]:

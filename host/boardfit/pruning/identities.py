@@ -18,6 +18,8 @@ class Identities:
         self.tensors: dict[tuple[str, int], np.ndarray] = {}
         """The identities along each axis of each parameter or buffer, by name and axis."""
         self.frozen: list[tuple[np.ndarray, str]] = []
+        self.outputs: list[np.ndarray] = []
+        """Channels that the model returns, or that no later layer depends on."""
         self.pieces: list[np.ndarray] = []
         """Ranges that the model takes apart. None may be emptied, and each is rounded by itself."""
         self.balanced: list[np.ndarray] = []

@@ -15,8 +15,6 @@ from boardfit_core.errors import InputError
 Cost = Callable[[Work], float]
 """What one layer's work costs: multiplications, bytes, or milliseconds by a model of the device."""
 
-BLOCK_FACTOR = 1.0
-
 
 @dataclass(frozen=True)
 class Shape:
@@ -135,7 +133,7 @@ class _Climber:
         spent = sum(curve[gone] for curve, gone in curves)
         # Removing a block empties its inner groups, so it costs at least what is left in any one of them.
         loss = max([self.ranking.block_losses[block] - spent, 0, *(curve[-1] - curve[gone] for curve, gone in curves)])
-        return _Step(BLOCK_FACTOR * loss / saved, loss)
+        return _Step(loss / saved, loss)
 
     def take(self, key: Group | str) -> None:
         step = self.steps[key]

@@ -22,6 +22,8 @@ class Work(NamedTuple):
     """Values gathered to turn dense convolutions with a kernel above 1x1 into matrix products."""
     parameters: int = 0
     layers: int = 0
+    reads: int = 0
+    """Values that dense layers take in, one for each tap: `patches`, with 1x1 convolutions and linear layers too."""
 
     @property
     def macs(self) -> int:
@@ -73,8 +75,8 @@ class Layer:
         parameters = weights + writes * (bool(self.wiring.bias) + 2 * bool(self.wiring.norm))
         if self.kind == "depthwise":
             return Work(0, weights * positions, writes * positions, 0, parameters, runs)
-        patches = reads * self.taps * positions if self.taps > 1 else 0
-        return Work(weights * positions, 0, writes * positions, patches, parameters, runs)
+        taken = reads * self.taps * positions
+        return Work(weights * positions, 0, writes * positions, taken * (self.taps > 1), parameters, runs, taken)
 
 
 def find_layers(flow: Flow, units: np.ndarray, batch: int) -> list[Layer]:

@@ -42,7 +42,11 @@ def norm_scores(model: nn.Module, graph: ChannelGraph) -> np.ndarray:
         made.append((layer.writes, _relative(_array(squares.sum(2).sqrt().ravel()))))
         read.append((layer.reads, _relative(_array(squares.sum(1).sqrt().ravel()))))
     scaled = [(units, _relative(values)) for units, values in _unit_gammas(model, graph)]
-    return np.prod([np.nan_to_num(_means(pairs, graph), nan=1) for pairs in (made, scaled, read)], axis=0)
+    scores = np.prod([np.nan_to_num(_means(pairs, graph), nan=1) for pairs in (made, scaled, read)], axis=0)
+    # Norms say little across layers. Weighing by place within the group spreads the cut evenly, dead channels first.
+    for group in graph.groups:
+        scores[group.units] *= 2 * (scores[group.units].argsort().argsort() + 0.5) / len(group.units)
+    return scores
 
 
 def gamma_scores(model: nn.Module, graph: ChannelGraph) -> np.ndarray:

@@ -64,7 +64,7 @@ def _nearest(ranking: Ranking, ratio: float, multiple: int | None) -> Shape:
         narrow = [f"{', '.join(group.layers)}: too narrow for a multiple of {multiple}" for group in ranking.orders]
         raise InputError(
             "Nothing can be cut from this model.",
-            cause="\n".join([*narrow, *map(str, ranking.skipped)][:10]) or "It runs no convolution or linear layer.",
+            cause="\n".join([*narrow, *map(str, ranking.skipped)][:10]) or "Its only channels are inputs and outputs.",
             remedy="Pruning needs channels that one layer makes and another reads. Protect less, or lower `multiple`.",
         )
     emit(

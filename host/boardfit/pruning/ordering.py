@@ -15,7 +15,6 @@ from boardfit.pruning.groups import Group
 from boardfit.pruning.statistics import Moments
 
 ROUNDS = 64
-COHERENCE = (0.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -41,13 +40,7 @@ class Curvature:
             return cls(None, sensitivity * covariance)
         scale = covariance.diagonal().sqrt()
         scales = scale.outer(scale)
-        sensitivity = sensitivity * scales
-        if moments.coherence is not None and moments.coherence.ndim:
-            overall = moments.coherence.sum() / sensitivity.diagonal().sum()
-            each = (moments.coherence + 1e-20) / (sensitivity.diagonal() * overall + 1e-20)
-            d = (each ** COHERENCE[1] * overall ** COHERENCE[0]).sqrt()
-            sensitivity = sensitivity * d.outer(d)
-        return cls(torch.cholesky_inverse(damped_cholesky(covariance / scales)), sensitivity)
+        return cls(torch.cholesky_inverse(damped_cholesky(covariance / scales)), sensitivity * scales)
 
 
 def damped_cholesky(matrix: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from boardfit.models.batches import TorchBatch, tensors_in
+from boardfit.models.user_code import blamed_on
 from boardfit.spec.training import TrainingSettings
 from boardfit.training.hardware import compute_dtype
 from boardfit_core.errors import InputError
@@ -75,9 +76,10 @@ def fastest_pace(model: nn.Module, inputs: Sequence[Tensor], macs: int) -> Pace:
             outputs = model(*pace.placed(TorchBatch(tuple(tensor[:1] for tensor in inputs))).inputs)
         return tensors_in(outputs)[0].float()
 
+    with blamed_on("Running the model on the data", "The loader must give inputs like the example, as floats."):
+        expected = result(plain)
     if macs < SMALL_MACS:
         return plain
-    expected = result(plain)
     # FP16 is left out: sums of squares overflow it.
     for dtype in dict.fromkeys([compute_dtype(plain.device, TrainingSettings()), torch.float32]):
         for pace in (Pace(plain.device, dtype, channels_last) for channels_last in (True, False)):

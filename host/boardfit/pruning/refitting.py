@@ -6,10 +6,8 @@ all the images at once, and each layer is fitted just before it runs, so it sees
 
 import copy
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -19,7 +17,16 @@ from torch import Tensor, nn
 from boardfit.models.batches import TorchBatch
 from boardfit.models.surgery import named_tensors, twin
 from boardfit.pruning.cutting import Pruned
-from boardfit.pruning.passes import LayerCall, LayerCalls, Pace, as_rows, fastest_pace, first_images, some_rows
+from boardfit.pruning.following import Follower
+from boardfit.pruning.passes import (
+    LayerCall,
+    Pace,
+    as_rows,
+    fastest_pace,
+    first_images,
+    on_device_of,
+    some_rows,
+)
 from boardfit.pruning.regression import Fit, fit, patches
 from boardfit.pruning.tape import Tape, record
 from boardfit.pruning.wiring import Wiring, wirings
@@ -30,7 +37,6 @@ MEMORY_BYTES = 3 * 2**30
 MOST_COLUMNS = 8192
 ROWS_PER_COLUMN = 24
 FEWEST_ROWS, MOST_ROWS = 8192, 32768
-DEPTHWISE = True
 CHUNK = 32
 
 
@@ -52,22 +58,21 @@ def refit(pruned: Pruned, original: nn.Module, batches: Iterable[TorchBatch], *,
     if not images:
         return pruned
     model = copy.deepcopy(pruned.model)
-    student, teacher = twin(model), twin(original)
+    student = twin(model)
     stream = first_images(batches, images)
     first = next(stream)
-    example = Pace(next(student.parameters()).device).placed(TorchBatch(tuple(t[:1] for t in first.inputs))).inputs
+    example = on_device_of(student, [tensor[:1] for tensor in first.inputs])
     tape = record(student, example)
     layers = {name: wiring for name, wiring in wirings(tape).items() if not wiring.chosen}
     pace = fastest_pace(student, example, _rough_macs(tape))
     largest = max(math.prod(value.shape) for op in tape.ops for value in op.outputs if value.from_input)
     images = min(images, max(1, MEMORY_BYTES // (4 * largest * pace.dtype.itemsize)))
     inputs = _stacked(first_images(chain([first], stream), images), images)
-    with progress("Refitting", 2) as report, torch.no_grad():
-        aims = _teach(teacher.to(pace.device), named_tensors(student), layers, pruned, inputs, pace)
-        report(1)
-        with pace.casting():
-            _Sweep(student, layers, aims, pace.dtype).run(pace.placed(TorchBatch(inputs)).inputs)
-        report(2)
+    teacher = _Teacher(twin(original).to(pace.device), layers, pruned)
+    with progress("Refitting", 2 * len(inputs[0])) as report, torch.no_grad(), pace.casting():
+        teacher.teach(inputs, pace, report)
+        _Sweep(student, teacher, pace.dtype).run(pace.placed(TorchBatch(inputs)).inputs)
+        report(2 * len(inputs[0]))
     return replace(pruned, model=model)
 
 
@@ -83,116 +88,54 @@ def _stacked(batches: Iterable[TorchBatch], images: int) -> tuple[Tensor, ...]:
     return tuple(torch.cat(tensors)[:images] for tensors in zip(*alike, strict=True))
 
 
-class _Follower:
-    """A model run with its layers' calls in hand, and the shortcuts that they are about to be added to."""
+class _Teacher(Follower):
+    """Runs the original, and samples each layer's outputs in the channels that the pruned model kept."""
 
-    def __init__(self, model: nn.Module, layers: Mapping[str, Wiring]) -> None:
-        self.model, self.layers = model, layers
-        self.tensors = named_tensors(model)
-        self.mode = LayerCalls({name: self.tensors[name] for name in layers if name in self.tensors}, self._handle)
-        self.runs: Counter[str] = Counter()
-        self.sources: dict[str, Tensor] = {}
-        self.early = False
-        self.done: set[str] = set()
-        for source in {wiring.shortcut.source for wiring in layers.values() if wiring.shortcut}:
-            model.get_submodule(source).register_forward_pre_hook(partial(self._hold, source))
-
-    def _hold(self, source: str, module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        self.sources[source] = inputs[0]
-
-    def _handle(self, call: LayerCall) -> Tensor:
-        if call.transposed or call.weight in self.done:
-            return call.run(call.input)
-        if self.early:
-            self.done.add(call.weight)
-        self.runs[call.weight] += 1
-        return self.visit(call, self.runs[call.weight] - 1)
-
-    def visit(self, call: LayerCall, run: int) -> Tensor:
-        raise NotImplementedError
-
-    def run(self, inputs: tuple[Tensor, ...]) -> None:
-        self.runs.clear()
-        self.done.clear()
-        with self.mode:
-            self.model(*inputs)
-
-    def shortcut(self, call: LayerCall) -> Tensor | None:
-        """A shortcut with a layer of its own is run ahead of its turn."""
-        shortcut = self.layers[call.weight].shortcut
-        if not shortcut or shortcut.source not in self.sources or self.early:
-            return None
-        value = self.sources[shortcut.source]
-        if shortcut.through:
-            self.early = True
-            with self.mode:
-                value = self.model.get_submodule(shortcut.through)(value.clone())
-            self.early = False
-        del self.sources[shortcut.source]
-        return as_rows(value, call.axis)
-
-    def affine(self, call: LayerCall) -> tuple[Tensor, Tensor]:
-        """The scale and shift of the BatchNorm after the layer."""
-        name = self.layers[call.weight].norm
-        if name is None:
-            ones = torch.ones(len(call.arguments["weight"]), device=call.input.device)
-            return ones, torch.zeros_like(ones)
-        norm: Any = self.model.get_submodule(name)
-        scale = norm.weight.float() / (norm.running_var.float() + norm.eps).sqrt()
-        return scale, norm.bias - norm.running_mean * scale
-
-
-def _teach(
-    teacher: nn.Module,
-    student: Mapping[str, Tensor],
-    layers: Mapping[str, Wiring],
-    pruned: Pruned,
-    inputs: tuple[Tensor, ...],
-    pace: Pace,
-) -> dict[tuple[str, int], _Aim]:
-    aims: dict[tuple[str, int], _Aim] = defaultdict(_Aim)
-    random = torch.Generator().manual_seed(0)
-    kept = {name: torch.tensor(axes[0], device=pace.device) for name, axes in pruned.plan.kept.items() if 0 in axes}
-
-    class Teacher(_Follower):
-        def visit(self, call: LayerCall, run: int) -> Tensor:
-            output = call.run(call.input)
-            shortcut = self.shortcut(call)
-            weight = student[call.weight]
-            if weight[0].numel() > MOST_COLUMNS or (not DEPTHWISE and weight.shape[1] == 1):
-                return output
-            every = as_rows(output, call.axis)
-            limit = min(
-                max(ROWS_PER_COLUMN * weight[0].numel(), FEWEST_ROWS // (4 if weight.shape[1] == 1 else 1)), MOST_ROWS
-            )
-            rows = some_rows(len(every), -(-limit * len(chunk[0]) // len(inputs[0])), random, every.device)
-            scale, shift = self.affine(call)
-            wanted = every[rows] * scale + shift + (0 if shortcut is None else shortcut[rows])
-            aim = aims[call.weight, run]
-            aim.rows.append(rows + aim.positions)
-            aim.wanted.append(wanted[:, kept[call.weight]] if call.weight in kept else wanted)
-            aim.positions += len(every)
-            aim.leading += len(output)
-            aim.size = tuple(output.movedim(call.axis, -1).shape[1:-1])
-            return output
-
-    follower = Teacher(teacher, layers)
-    for chunk in zip(*(tensor.split(CHUNK) for tensor in inputs), strict=True):
-        with pace.casting():
-            follower.run(pace.placed(TorchBatch(chunk)).inputs)
-    return dict(aims)
-
-
-class _Sweep(_Follower):
-    def __init__(
-        self, model: nn.Module, layers: Mapping[str, Wiring], aims: dict[tuple[str, int], _Aim], dtype: torch.dtype
-    ) -> None:
+    def __init__(self, model: nn.Module, layers: Mapping[str, Wiring], pruned: Pruned) -> None:
         super().__init__(model, layers)
-        self.aims, self.dtype = aims, dtype
+        self.kept = {name: list(axes[0]) for name, axes in pruned.plan.kept.items() if 0 in axes}
+        self.columns = {
+            name: tensor[0].numel() for name, tensor in named_tensors(pruned.model).items() if name in layers
+        }
+        self.random = torch.Generator().manual_seed(0)
+        self.aims: dict[tuple[str, int], _Aim] = {}
+        self.share = 1.0
+
+    def teach(self, inputs: tuple[Tensor, ...], pace: Pace, report: Callable[[float], None]) -> None:
+        for number, chunk in enumerate(zip(*(tensor.split(CHUNK) for tensor in inputs), strict=True)):
+            self.share = len(chunk[0]) / len(inputs[0])
+            self.run(pace.placed(TorchBatch(chunk)).inputs)
+            report(number * CHUNK + len(chunk[0]))
+
+    def visit(self, call: LayerCall, run: int, shortcut: Tensor | None) -> Tensor:
+        output = call.run(call.input)
+        columns = self.columns[call.weight]
+        # Refitting a depthwise layer gains nothing: the layer after it can mend all that it could.
+        if columns > MOST_COLUMNS or 1 < call.arguments.get("groups", 1) == call.input.shape[1]:
+            return output
+        every = as_rows(output, call.axis)
+        limit = min(max(ROWS_PER_COLUMN * columns, FEWEST_ROWS), MOST_ROWS)
+        rows = some_rows(len(every), math.ceil(limit * self.share), self.random, every.device)
+        scale, shift = self.affine(call)
+        wanted = (every[rows] * scale + shift + (0 if shortcut is None else shortcut[rows])).float()
+        aim = self.aims.setdefault((call.weight, run), _Aim())
+        aim.rows.append(rows + aim.positions)
+        aim.wanted.append(wanted[:, self.kept[call.weight]] if call.weight in self.kept else wanted)
+        aim.positions += len(every)
+        aim.leading += len(output)
+        aim.size = tuple(output.movedim(call.axis, -1).shape[1:-1])
+        return output
+
+
+class _Sweep(Follower):
+    """Runs the pruned model, and fits each layer before it runs."""
+
+    def __init__(self, model: nn.Module, teacher: _Teacher, dtype: torch.dtype) -> None:
+        super().__init__(model, teacher.layers)
+        self.aims, self.dtype = teacher.aims, dtype
         self.earlier: dict[str, tuple[Tensor, Tensor]] = {}
 
-    def visit(self, call: LayerCall, run: int) -> Tensor:
-        shortcut = self.shortcut(call)
+    def visit(self, call: LayerCall, run: int, shortcut: Tensor | None) -> Tensor:
         aim = self.aims.pop((call.weight, run), None)
         # Rows line up between the two models only where the batch is on the first axis.
         if aim and aim.positions and aim.leading == len(call.input):
@@ -216,8 +159,8 @@ class _Sweep(_Follower):
             return matrix.view(len(matrix), groups, -1).transpose(0, 1)
 
         scale, shift = self.affine(call)
-        level = shift + scale * (0 if bias is None else bias)
-        folded = (weight.flatten(2).mT if weight.ndim > 2 else weight).flatten(1) * scale[:, None]
+        level = shift + scale * (0 if bias is None else bias.float())
+        folded = (weight.flatten(2).mT if weight.ndim > 2 else weight).flatten(1).float() * scale[:, None]
         columns = inputs.unflatten(2, (groups, -1)).permute(2, 0, 1, 3).flatten(2).contiguous()
         found = fit(
             columns.to(self.dtype if groups == 1 else torch.float32),

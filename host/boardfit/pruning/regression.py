@@ -10,9 +10,10 @@ from boardfit.pruning.ordering import damped_cholesky
 from boardfit.pruning.passes import LayerCall, as_rows
 
 RIDGE = 0.01
-RIDGE_FEW = 0.1
-RELU_ROUNDS = 2
-OWN = 0.0
+SCARCITY_RIDGE = 0.6
+"""More ridge, for each column to a row: the last layers have few positions to an image."""
+RELU_ROUNDS = 3
+MOMENTUM = 0.7
 _BLOCK = 384
 _ROWS = 4096
 
@@ -59,24 +60,31 @@ def fit(inputs: Tensor, wanted: Tensor, weight: Tensor, bias: Tensor | None, flo
     output below which it gives zero, and there any output below the floor counts as right.
     """
     rows, columns = inputs.shape[1:]
-    centre = torch.zeros_like(inputs[:, :1]) if bias is None else inputs.mean(1, keepdim=True)
+    centre = (
+        torch.zeros_like(inputs[:, :1])
+        if bias is None
+        else _product(inputs.new_ones(len(inputs), 1, rows), inputs).div(rows).to(inputs)
+    )
     inputs -= centre
     level = centre.float() @ weight + (0 if bias is None else bias)
-    start = (inputs @ weight.to(inputs.dtype)).float() + level
+    start = _product(inputs, weight.to(inputs)) + level
     gram = _lower_gram(inputs)
     diagonal = gram.diagonal(0, 1, 2)
-    ridge = (RIDGE + RIDGE_FEW * columns / rows) * ((1 - OWN) * diagonal.mean(1, keepdim=True) + OWN * diagonal) + 1e-12
-    diagonal += ridge
+    diagonal += (RIDGE + SCARCITY_RIDGE * columns / rows) * diagonal.mean(1, keepdim=True) + 1e-12
     factor = damped_cholesky(gram)
-    fitted = start
-    for round_ in range(1 + (0 if floor is None else RELU_ROUNDS)):
-        aim = wanted
-        if floor is not None and RELU_ROUNDS:
-            aim = torch.where(wanted > floor, wanted, torch.minimum(fitted if round_ else wanted, floor))
+
+    def solve(aim: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         error = aim - start
         lift = error.mean(1, keepdim=True) * (bias is not None)
-        change = torch.cholesky_solve((inputs.mT @ (error - lift).to(inputs.dtype)).float(), factor)
-        fitted = start + (inputs @ change.to(inputs.dtype)).float() + lift
+        change = torch.cholesky_solve(_product(inputs.mT, error.sub_(lift).to(inputs)), factor)
+        return change, lift, _product(inputs, change.to(inputs)).add_(start).add_(lift)
+
+    change, lift, fitted = solve(wanted)
+    if floor is not None:
+        active, previous = wanted > floor, fitted
+        for _ in range(RELU_ROUNDS):
+            ahead, previous = torch.lerp(previous, fitted, 1 + MOMENTUM), fitted
+            change, lift, fitted = solve(torch.where(active, wanted, torch.minimum(ahead, floor)))
     weight = weight + change
     mean = fitted.mean(1)
     return Fit(weight, level + lift - centre.float() @ weight, mean, (fitted - mean[:, None]).square().mean(1))
@@ -90,5 +98,10 @@ def _lower_gram(inputs: Tensor) -> Tensor:
         turned = part.mT.contiguous()
         for start in range(0, columns, _BLOCK):
             stop = start + _BLOCK
-            gram[:, start:stop, :stop] += turned[:, start:stop] @ turned[:, :stop].mT
+            gram[:, start:stop, :stop] += _product(turned[:, start:stop], turned[:, :stop].mT)
     return gram
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    # A batched product copies a transposed operand, where a plain one reads it in place.
+    return (left @ right if len(left) > 1 else (left[0] @ right[0])[None]).float()

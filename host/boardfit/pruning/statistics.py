@@ -19,8 +19,9 @@ Loss = Callable[[nn.Module, TorchBatch], Tensor | None]
 
 WIDEST_COVARIANCE = 4096
 TEMPERATURE = 4.0
-SHRINK = 0.01
-SHRINK_FEW = 0.5
+SHRINKAGE = 0.01
+SCARCITY_SHRINKAGE = 0.5
+"""With few rows to a column, chance makes channels look as if the others explained them."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,7 @@ class Moments:
     covariance: Tensor
     """Damped, so that it can be inverted."""
     sensitivity: Tensor | None
-    """The second moment of the loss's gradient through this layer, summed over an image. None if none came."""
-    coherence: Tensor | None = None
+    """The curvature of the loss in errors of these channels, through this layer. None if no gradient came."""
 
 
 @dataclass(frozen=True)
@@ -47,50 +47,56 @@ class _Sums:
         self.images, self.random = images, random
         self.rows = 0
         self.shift: Tensor | None = None
-        self.total = self.squares = torch.zeros(())
-        self.gradients: Tensor | None = None
-        self.coherent = torch.zeros(())
+        self.total = self.squares = self.gradients = self.effects = torch.zeros(())
 
-    def _sample(self, tensor: Tensor, axis: int, batch: int) -> tuple[Tensor, float]:
+    def _sample(self, tensor: Tensor, axis: int, batch: int) -> Tensor:
         rows = as_rows(tensor, axis)
         limit = max(8192, 12 * rows.shape[1]) * batch // self.images + 1
-        return rows[some_rows(len(rows), limit, self.random, rows.device)], max(1, len(rows) / limit)
+        return rows[some_rows(len(rows), limit, self.random, rows.device)]
 
     def add_input(self, tensor: Tensor, axis: int, batch: int) -> None:
-        rows, _ = self._sample(tensor, axis, batch)
-        if len(rows):
-            # Sums about a value near the mean lose little to rounding.
-            self.shift = rows.mean(0) if self.shift is None else self.shift
-            rows = rows - self.shift
-            self.rows += len(rows)
-            self.total = self.total + rows.sum(0, dtype=torch.float32)
-            self.squares = self.squares + _squares(rows)
+        rows = self._sample(tensor, axis, batch)
+        # Sums about a value near the mean lose little to rounding.
+        self.shift = rows.mean(0) if self.shift is None else self.shift
+        rows = rows - self.shift
+        self.rows += len(rows)
+        self.total = self.total + rows.sum(0, dtype=torch.float32)
+        self.squares = self.squares + _squares(rows)
 
-    def add_gradient(self, axis: int, batch: int, x: Tensor, gradient: Tensor) -> None:
-        rows, weight = self._sample(gradient, axis, batch)
-        self.gradients = _squares(rows) * weight + (0 if self.gradients is None else self.gradients)
-        if len(x) == batch:
-            p = (as_rows(gradient, axis) * (as_rows(x, axis) - self.shift)).view(batch, -1, rows.shape[1])
-            self.coherent = self.coherent + p.sum(1).float().square().sum(0)
+    def add_gradient(self, axis: int, batch: int, tensor: Tensor, gradient: Tensor) -> None:
+        self.gradients = self.gradients + _squares(self._sample(gradient, axis, batch))
+        self.effects = self.effects + _effects(tensor, gradient, axis, self.shift)
 
     def moments(self, groups: int, images: int) -> Moments:
         assert self.shift is not None
         offset = self.total / self.rows
-        sensitivity = self.gradients / images if self.gradients is not None and self.gradients.any() else None
-        if self.squares.ndim == 1:
-            return Moments(self.shift + offset, (self.squares / self.rows - offset**2).clamp(min=0), sensitivity)
-        covariance = self.squares / self.rows - offset.outer(offset)
-        if groups > 1:
-            apart = torch.block_diag(*[covariance.new_ones(2 * [len(offset) // groups])] * groups)
-            covariance *= apart
-            sensitivity = None if sensitivity is None else sensitivity * apart
-        variance = covariance.diagonal().clamp_(min=0)
-        # With few rows to a column, chance makes channels look as if the others explained them.
-        shrink = SHRINK + SHRINK_FEW * len(offset) / (len(offset) + self.rows)
-        floor = 1e-4 * variance.mean() + 1e-20
-        covariance *= 1 - shrink
-        variance.div_(1 - shrink).add_(floor)
-        return Moments(self.shift + offset, covariance, sensitivity, self.coherent / images)
+        whole = self.squares.ndim == 2
+        covariance = self.squares / self.rows - (offset.outer(offset) if whole else offset**2)
+        variance = (covariance.diagonal() if whole else covariance).clamp(min=0)
+        variance += 1e-4 * variance.mean() + 1e-20
+        # The gradients give the correlations between channels, and each channel's whole effect gives its scale.
+        alone = self.effects / images / variance
+        if not whole:
+            return Moments(self.shift + offset, variance, alone if alone.any() else None)
+        together = torch.block_diag(*[covariance.new_ones(2 * [len(offset) // groups])] * groups)
+        covariance *= together * (1 - SHRINKAGE - SCARCITY_SHRINKAGE * len(offset) / (len(offset) + self.rows))
+        covariance.diagonal().copy_(variance)
+        if not alone.any():
+            return Moments(self.shift + offset, covariance, None)
+        scale = (alone.sqrt() / self.gradients.diagonal().sqrt()).nan_to_num(0, 0)
+        sensitivity = self.gradients * scale * scale[:, None] * together
+        sensitivity.diagonal().copy_(alone)
+        return Moments(self.shift + offset, covariance, sensitivity)
+
+
+def _effects(tensor: Tensor, gradient: Tensor, axis: int, mean: Tensor | None = None) -> Tensor:
+    """For each channel, the squared change in an image's loss if it were flat, to first order, summed over images.
+
+    Positions are summed before squaring, since their errors are alike and add up.
+    """
+    rows = as_rows(tensor, axis)
+    products = (rows - (rows.mean(0) if mean is None else mean)) * as_rows(gradient, axis)
+    return products.view(len(tensor) if tensor.ndim > 1 else 1, -1, rows.shape[1]).sum(1).float().square().sum(0)
 
 
 def _squares(rows: Tensor) -> Tensor:
@@ -108,9 +114,13 @@ def gather(
     layers = {layer.weight: layer for layer in graph.layers if layer.mixes and not keep[layer.reads].all()}
     sums = {name: _Sums(images, random) for name in layers}
     block_losses = dict.fromkeys(graph.blocks if back else (), 0.0)
+    outputs = {call.module: graph.labels.get(call.output) for call in graph.tape.calls if call.output}
+    axes = {name: label.axis if (label := outputs[name]) else 1 for name in block_losses}
     size = seen = 0
 
     def watch(call: LayerCall) -> Tensor:
+        if not call.input.numel():
+            return call.run(call.input)
         sums[call.weight].add_input(call.input, call.axis, size)
         if not torch.is_grad_enabled():
             return call.run(call.input)
@@ -120,7 +130,7 @@ def gather(
 
     def watch_block(name: str, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         def weigh(gradient: Tensor) -> None:
-            block_losses[name] += (change * gradient).float().square().sum().item() / 2
+            block_losses[name] += _effects(change, gradient, axes[name]).sum().item() / 2
 
         if output.requires_grad:
             change = output.detach() - inputs[0].detach()

@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from boardfit.models.batches import tensors_in
 from boardfit.models.resizes import SizeCall, SizeCalls, Sizes
 from boardfit.models.surgery import named_tensors, twin
+from boardfit.models.user_code import blamed_on
 from boardfit_core.errors import InputError
 
 _CHOOSERS = {"topk", "sort", "argsort", "argmax", "argmin", "nonzero", "nonzero_numpy", "masked_select", "nms"}
@@ -157,7 +158,8 @@ class _Recorder(TorchDispatchMode):
 
 
 def record(model: nn.Module, example: tuple[Tensor, ...]) -> Tape:
-    model = twin(model)
+    with blamed_on("Copying the model", "Pruning works on a copy, so `copy.deepcopy(model)` must succeed."):
+        model = twin(model)
     example = tuple(tensor.clone() for tensor in example)
     recorder = _Recorder(model, example)
     try:

@@ -56,8 +56,10 @@ class PruningPlan(Settings):
             for axis, indices in axes.items():
                 earlier[axis] = tuple(earlier[axis][i] for i in indices) if axis in earlier else indices
         gone = tuple(f"{block}." for block in later.removed_blocks)
+        # An added bias is made at its layer's final width, so there is nothing of it to slice.
+        added = {f"{layer}.bias" for layer in self.added_biases}
         return PruningPlan(
-            kept={name: axes for name, axes in kept.items() if not name.startswith(gone)},
+            kept={name: axes for name, axes in kept.items() if not name.startswith(gone) and name not in added},
             removed_blocks=(*(b for b in self.removed_blocks if not b.startswith(gone)), *later.removed_blocks),
             added_biases=tuple(n for n in self.added_biases + later.added_biases if not f"{n}.".startswith(gone)),
             resizes=later.resizes,
