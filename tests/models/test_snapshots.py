@@ -38,7 +38,10 @@ def test_a_model_pruned_twice_loads_in_a_new_process_from_another_folder(tmp_pat
     boardfit.save_snapshot(tmp_path / "run" / "twice.safetensors", second.model, [first.plan, second.plan], source)
     torch.save(images(), tmp_path / "run" / "images.pt")
 
-    script = "import boardfit, torch; torch.save(boardfit.load_snapshot('twice.safetensors')(torch.load('images.pt')), 'out.pt')"
+    script = (
+        "import boardfit, torch; model = boardfit.load_snapshot('twice.safetensors');"
+        "torch.save(model(torch.load('images.pt')), 'out.pt')"
+    )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path / "run", check=True)
     torch.testing.assert_close(torch.load(tmp_path / "run" / "out.pt"), second.model(images()))
 

@@ -72,7 +72,7 @@ def test_a_forward_that_fails_leaves_no_correction_in_force():
     "take",
     [
         lambda x: x.split([4, 8], dim=1),
-        lambda x: torch.split(x, 4, 1)[:1] + (torch.cat(torch.split(x, 4, 1)[1:], 1),),
+        lambda x: (torch.split(x, 4, 1)[0], torch.cat(torch.split(x, 4, 1)[1:], 1)),
         lambda x: (x[:, :4], x[:, 4:]),
         lambda x: (x[..., :-8, :, :], x[:, -8:]),
     ],

@@ -60,7 +60,7 @@ def trace(model: nn.Module, example: Tensor | Sequence[Tensor], protect: Sequenc
 
 def _matching(tape: Tape, patterns: Sequence[str]) -> dict[str, str]:
     """The modules that a pattern names, and those inside them, each with its pattern."""
-    found = {}
+    found: dict[str, str] = {}
     for pattern in patterns:
         names = [name for name in tape.modules if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")]
         if not names:
