@@ -119,6 +119,6 @@ def test_orthogonalizing_evens_the_singular_values_and_keeps_the_directions(rows
     matrix = torch.randn(rows, rows * aspect, generator=torch.Generator().manual_seed(rows))
     matrix = matrix.T if tall else matrix
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    inner = left.T @ orthogonalized(matrix / matrix.norm()) @ right.T
+    inner = left.T @ orthogonalized(matrix) @ right.T
     assert 0.6 < inner.diagonal().min() <= inner.diagonal().max() < 1.4
     assert (inner - inner.diagonal().diag()).abs().max() < 1e-2

@@ -91,7 +91,7 @@ def _examine(search: Search) -> Original:
 def _check_provider(search: Search, measurement: Measurement) -> None:
     fallback = measurement.fallback
     said = verdict.describe(fallback, measurement.provider.requested)
-    if fallback.verdict == "total":
+    if fallback.verdict == "total" or fallback.cause == "not_loaded":
         raise DeviceError(
             f"The original does not run on {measurement.provider.requested}, so no figure would be that provider's.",
             cause=said,

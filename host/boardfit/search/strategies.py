@@ -95,7 +95,7 @@ def fastest(search: Search, original: Original, start: Student) -> list[Trial]:
         def pick(shapes: Sequence[Shape], share: float = aim / kept) -> Shape:
             return next((shape for shape in shapes if shape.cost <= share * shapes[0].cost), shapes[-1])
 
-        student = _cut(search, parent, f"cut{number}", time_cost, pick)
+        student = _cut(search, original, parent, f"cut{number}", time_cost, pick)
         if student.ratio == parent.ratio:
             break
         student = recover(search, original, student, f"distilled{number}", 1 / (_ROUNDS + 1.5 - number))
@@ -118,7 +118,9 @@ def stepwise(search: Search, original: Original, start: Student) -> list[Trial]:
     while search.clock.allows(f"step{len(trials)}", 2 * closing_s(search, original, student)):
         log(search, original, trials[-1], f"cut {step:.0%} of the channels")
         number, parent = len(trials), student
-        student = _cut(search, parent, f"cut{number}", _cost(search), functools.partial(_at_ratio, ratio=step))
+        student = _cut(
+            search, original, parent, f"cut{number}", _cost(search), functools.partial(_at_ratio, ratio=step)
+        )
         if student.ratio == parent.ratio:
             break
         student = recover(search, original, student, f"distilled{number}", 1.5 * step / (1 + step), rate=0.1)
@@ -133,7 +135,7 @@ def at_ratio(search: Search, original: Original, start: Student) -> list[Trial]:
     """The user's own ratio. The device still chooses the precision."""
     ratio, student = search.job.search.ratio, start
     if ratio:
-        student = _cut(search, start, "cut", _cost(search), functools.partial(_at_ratio, ratio=ratio))
+        student = _cut(search, original, start, "cut", _cost(search), functools.partial(_at_ratio, ratio=ratio))
     if not student.is_original:
         student = recover(search, original, student, "distilled", 0.8)
     return _in_each_precision(search, original, student)[0]
@@ -164,10 +166,15 @@ def _at_ratio(shapes: Sequence[Shape], ratio: float) -> Shape:
 
 
 def _cut(
-    search: Search, parent: Student, name: str, cost: Callable[[Work], float], pick: Callable[[Sequence[Shape]], Shape]
+    search: Search,
+    original: Original,
+    parent: Student,
+    name: str,
+    cost: Callable[[Work], float],
+    pick: Callable[[Sequence[Shape]], Shape],
 ) -> Student:
     def work() -> Student:
-        cutter = Cutter(search, parent)
+        cutter = Cutter(search, original, parent)
         return cutter.keep(name, pick(cutter.ladder(parent.size, cost)), parent.size)
 
     return once(search, name, work)

@@ -12,7 +12,7 @@ class TrainingSettings(Settings):
     batch_size: int | None = Field(default=None, ge=2, le=4096)
     """Unless given, 32, or fewer where the images are large."""
     optimizer: Literal["muon", "adamw"] = "muon"
-    learning_rate: float = Field(default=0.02, gt=0, le=1)
+    learning_rate: float = Field(default=0.03, gt=0, le=1)
     """The size of a step as a share of each layer's own weights, so one value suits any checkpoint."""
     weight_decay: float = Field(default=0.01, ge=0, le=1)
     device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
@@ -23,7 +23,7 @@ class DistillationSettings(Settings):
     temperature: PositiveFloat = 4.0
     output_weight: float = Field(default=0.7, ge=0, le=1)
     """The labels get the rest."""
-    feature_weight: float = Field(default=50, ge=0)
+    feature_weight: float = Field(default=100, ge=0)
     """On the share of each boundary's variance that the student leaves unexplained."""
 
 

@@ -9,6 +9,8 @@ import torch
 from torch import nn
 
 MAX_BOUNDARIES = 4
+_MAX_STRIDE = 32
+"""A feature pyramid goes coarser, with too few positions to learn much from."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def taps(model: nn.Module, inputs: tuple[torch.Tensor, ...]) -> list[Tap]:
 
     def is_map(height: int, width: int) -> bool:
         same_aspect = abs(height * image.shape[-1] - width * image.shape[-2]) <= max(image.shape[-2:])
-        return same_aspect and 1 < height < image.shape[-2]
+        return same_aspect and max(2, image.shape[-2] // _MAX_STRIDE) <= height < image.shape[-2]
 
     def record(name: str, output: object) -> None:
         calls[name] += 1

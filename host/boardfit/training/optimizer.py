@@ -19,15 +19,22 @@ from boardfit.spec.training import TrainingSettings
 _MIN_SIZE = 0.005
 _VECTOR_RATE = 0.25
 _MIN_MUON_SIDE = 16
-_MOMENTUM = 0.9
+_BLOCK_ROWS = 128
+_MOMENTUM = 0.85
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
 
 def orthogonalized(matrix: torch.Tensor) -> torch.Tensor:
-    """`matrix` with its singular values brought near 1."""
+    """`matrix` with its singular values brought near 1.
+
+    A large one goes in blocks of rows. Whole, it would cost more than the forward and backward passes do.
+    """
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalized(matrix.T).T
+    if len(matrix) > _BLOCK_ROWS:
+        return torch.cat([orthogonalized(block) for block in matrix.chunk(-(-len(matrix) // _BLOCK_ROWS))])
     a, b, c = _NEWTON_SCHULZ
+    matrix = matrix / (matrix.norm() + 1e-12)
     for _ in range(5):
         gram = matrix @ matrix.T
         matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
@@ -51,8 +58,7 @@ class _Muon(torch.optim.Optimizer):
             direction = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM)
             # Channels last is how the weights lie in memory, so this is a view.
             laid_out = direction.movedim(1, -1)
-            matrix = laid_out.flatten(1)
-            step = orthogonalized((matrix / (matrix.norm() + 1e-12)).to(self._dtype))
+            step = orthogonalized(laid_out.flatten(1).to(self._dtype))
             weight.mul_(1 - group["lr"] * group["weight_decay"])
             weight.add_(step.reshape(laid_out.shape).movedim(-1, 1), alpha=-0.2 * group["lr"] * max(step.shape) ** 0.5)
 
