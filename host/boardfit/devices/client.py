@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import queue
 import re
 import threading
@@ -17,6 +18,8 @@ from boardfit.spec.files import sha256
 from boardfit_core import failures, limits, transport, wire
 from boardfit_core.errors import BoardfitError, DeviceError, InputError
 from boardfit_core.transport import grpc
+
+_WATCH_STEP_S = 0.25
 
 
 class LinkLost(DeviceError):
@@ -109,13 +112,8 @@ class Client:
         call = stub(request, metadata=self._metadata)
         try:
             while True:
-                watchdog = threading.Timer(self._stall_s, call.cancel)
-                watchdog.daemon = True
-                watchdog.start()
-                try:
+                with _watchdog(self._stall_s, call.cancel):
                     event = next(call, None)
-                finally:
-                    watchdog.cancel()
                 if event is None:
                     return
                 if event.HasField("piece"):
@@ -152,3 +150,19 @@ class Client:
             cause=re.sub(r"^.*last error: \w+: (ipv\d:)?", "", details),
             remedy="Check that the device is up, that its agent runs, and that the profile says rightly where it is.",
         )
+
+
+@contextmanager
+def _watchdog(seconds: float, bark: Callable[[], object]) -> Iterator[None]:
+    """Counts in steps and not by the clock, so that a host which was suspended does not blame the link."""
+    done = threading.Event()
+
+    def watch() -> None:
+        if not any(done.wait(_WATCH_STEP_S) for _ in range(math.ceil(seconds / _WATCH_STEP_S))):
+            bark()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
