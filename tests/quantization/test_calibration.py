@@ -71,7 +71,7 @@ def test_memory_does_not_grow_with_the_images(tmp_path):
         tracemalloc.stop()
         return found
 
-    assert peak(400) < 1.2 * peak(40)
+    assert peak(320) < 1.2 * peak(32)
 
 
 BUILDS = {
@@ -101,6 +101,13 @@ def test_depthwise_layers_are_widened_to_the_fast_kernels_multiple_with_no_chang
     widened = ir.to_proto(calibrate(source.read(path, VNNI), VNNI, images(), Settings()).source.model)
     assert {each.i for node in widened.graph.node for each in node.attribute if each.name == "group"} == {1, 32}
     assert error(path, widened) < 1e-5
+
+
+def test_equalizing_leaves_alone_a_clip_whose_floor_would_cut_raised_channels(tmp_path):
+    net, gain = Net(), np.geomspace(0.5, 100, 8)
+    x = net.op("Clip", net.conv("input", 3, 8, gain=gain), net.constant(-0.2), net.constant(100))
+    path = net.save(tmp_path / "float.onnx", net.conv(x, 8, 8, group=8, gain=1 / gain))
+    assert error(path, ir.to_proto(calibrate(source.read(path, ARM), ARM, images(), Settings()).source.model)) < 1e-5
 
 
 def test_a_depthwise_layer_whose_channels_are_an_output_keeps_its_width(tmp_path):

@@ -159,6 +159,13 @@ def test_dynamic_and_larger_batches_are_right_at_other_sizes(tmp_path, dest, bat
     assert error(source, dest, images(7, seed=3)) < 0.05
 
 
+def test_a_model_that_takes_any_size_is_counted_at_the_size_of_its_images(source, tmp_path, dest):
+    flexible = nets.resnet(tmp_path / "flexible.onnx", ("batch", 3, "height", "width"))
+    plans = [convert(path, dest, VNNI, images()) for path in (source, flexible)]
+    assert [layer.macs for layer in plans[1].layers] == [layer.macs for layer in plans[0].layers]
+    assert error(flexible, dest, images(4, (3, 15, 22))) < 0.1
+
+
 @pytest.mark.parametrize(("opset", "limit", "written"), [(11, 21, 13), (18, 15, 15)])
 def test_the_file_is_held_to_the_runtimes_opset_and_ir_version(tmp_path, dest, opset, limit, written):
     source = nets.resnet(tmp_path / "float.onnx", opset=opset)

@@ -97,7 +97,7 @@ def test_training_mends_bad_ranges_and_the_file_has_the_calibrated_files_kernels
         (pixels[:1],),
         [TorchBatch((part,)) for part in pixels.split(16)],
         task,
-        Schedule(steps=100, rate=10),
+        Schedule(steps=100, rate=50),
         [Distillation(model, task, DistillationSettings())],
         dest=tmp_path / "trained.onnx",
         recipe=AVX2,

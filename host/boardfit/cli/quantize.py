@@ -79,7 +79,7 @@ def quantize(
     profile = devices.load_profile(device, ssh)
     with terminal.showing_events():
         used, others = read(calibration), read(validation)
-        with fitting.reach(profile) as board:
+        with fitting.reach(profile, shapes) as board:
             result = fitting.quantize_file(model, out, board, precision, used, settings, others)
     if as_json:
         terminal.show_json(result.to_json())

@@ -29,7 +29,7 @@ def convert(
     A `rough` file is for timing: it has the graph and the size of the real one, with ranges from the first image.
     `validation` never shapes the file: errors are measured on it, and the calibration images are compared with it.
     """
-    original = source.read(path, recipe)
+    original = source.read(path, recipe, calibration)
     if recipe.precision == "fp32":
         source.write(original.model, dest, recipe)
         return plans.float_plan(original, recipe)

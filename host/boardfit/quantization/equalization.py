@@ -118,7 +118,7 @@ def _carried(node: ir.Node, placement: Placement) -> list[ir.Value]:
         commutes = len(shape) == 2 and all(set(nodes.dims(value)[2:]) <= {1} for value in operands)
     elif nodes.op(node) == "Clip":
         # No channel is raised past the largest value seen in a rounded tensor, so a ceiling is met no sooner.
-        commutes = bool(nodes.clip_bounds(node)) and node.outputs[0].name in placement.scales
+        commutes = (nodes.clip_bounds(node) or (None,))[0] == 0 and node.outputs[0].name in placement.scales
     else:
         commutes = nodes.op(node) in _COMMUTING and len(node.outputs) == 1 and operands == [node.inputs[0]]
     alike = all(nodes.dims(value)[1] == shape[1] for value in operands)

@@ -10,6 +10,7 @@ from typing import Any
 from boardfit import devices
 from boardfit.devices import rknn
 from boardfit.devices.benching import warnings_about
+from boardfit.devices.inputs import Shapes
 from boardfit.quantization import plans, source
 from boardfit.quantization.calibration import calibrate
 from boardfit.quantization.conversion import DEFAULTS, convert
@@ -52,23 +53,25 @@ class Board:
     """`device` is None for an RK3588 that is not at hand, whose recipe is known without asking it."""
 
     device: devices.Device | None
+    shapes: Shapes
 
     def recipe(self, precision: Precision) -> Recipe:
         return self.device.recipe(precision) if self.device else rknn.recipe_for(precision)
 
     def measure(self, files: Sequence[Path], batches: Iterable[Arrays], *, placement: bool) -> list[Measurement]:
         assert self.device is not None
-        return self.device.measure_in_turn(files, MeasureOptions.quick(placement=placement), next(iter(batches), None))
+        options = MeasureOptions.quick(placement=placement, shapes=self.shapes)
+        return self.device.measure_in_turn(files, options, next(iter(batches), None))
 
 
 @contextmanager
-def reach(profile: Profile) -> Iterator[Board]:
+def reach(profile: Profile, shapes: Shapes | None = None) -> Iterator[Board]:
     if rknn.lacks_board(profile):
         events.emit(events.Notice(f"No {profile.name} board is named, so nothing will be timed."))
-        yield Board(None)
+        yield Board(None, {})
     else:
         with devices.connect(profile) as device:
-            yield Board(device)
+            yield Board(device, shapes or {})
 
 
 def quantize_file(
@@ -87,7 +90,7 @@ def quantize_file(
     if precision != "int8":
         return timed(path, dest, convert(path, dest, recipe, settings=settings), board, calibration)
 
-    calibrated = calibrate(source.read(path, recipe), recipe, calibration, settings)
+    calibrated = calibrate(source.read(path, recipe, calibration), recipe, calibration, settings)
     scheme = calibrated.scheme()
     source.write(write_qdq(scheme), dest, recipe)
     plan = plans.measured_plan(calibrated, scheme, settings.method, calibration, validation)

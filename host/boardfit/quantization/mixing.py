@@ -47,7 +47,7 @@ def mix_precision(
     Gives None, and writes nothing, if that would take over `max_slowdown` times the all-INT8 file's time on the device,
     or if the search runs out of layers or `seconds`.
     """
-    calibrated = calibrate(source.read(path, recipe), recipe, calibration, settings)
+    calibrated = calibrate(source.read(path, recipe, calibration), recipe, calibration, settings)
     pieces, limits = plans.trial_pieces(calibrated, calibration), {"max_slowdown": max_slowdown, "seconds": seconds}
     scheme = mixed_scheme(calibrated, pieces, lambda file, _: good_enough(file), time_ms, **limits)
     if scheme is None:

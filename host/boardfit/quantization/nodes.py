@@ -155,7 +155,7 @@ def insert_before(
     """Add a node named `label`, and return its output, which has the type and shape of `like`."""
     node = ir.node(op_type, inputs, attributes, name=label)
     output = node.outputs[0]
-    output.name = f"{label}_out"
+    output.name = f"{label}_value"
     if like is not None:
         output.type, output.shape = like.type, like.shape
     anchor.prepend(node)

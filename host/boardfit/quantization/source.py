@@ -1,6 +1,6 @@
 """The float graph that a conversion starts from, and the file that it ends in."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from onnx_ir.passes import common as passes
 
 from boardfit import graphs
 from boardfit.quantization import nodes
+from boardfit.spec.arrays import Arrays
 from boardfit.spec.recipes import Recipe
 from boardfit_core.errors import InputError
 
@@ -35,8 +36,11 @@ class Source:
         return self.layers[name].macs if name in self.layers else 0
 
 
-def read(path: Path, recipe: Recipe) -> Source:
-    """The model at `path`, at an opset that the recipe allows, with its constants stored and its shapes known."""
+def read(path: Path, recipe: Recipe, batches: Iterable[Arrays] = ()) -> Source:
+    """The model at `path`, at an opset that the recipe allows, with its constants stored and its shapes known.
+
+    The multiplications of a model that takes any size are counted at the size of `batches`.
+    """
     proto = graphs.load_model(path)
     summary = graphs.inspect(proto)
     if summary.precision != "fp32":
@@ -50,9 +54,13 @@ def read(path: Path, recipe: Recipe) -> Source:
             remedy="Update its runtime, or leave `int8` out of the profile's `precisions`.",
         )
     model = ir.from_proto(_at_opset(proto, summary.opset, min(max(summary.opset, least), recipe.max_opset), path))
+    passes.RemoveInitializersFromInputsPass()(model)
     if recipe.precision != "fp32":
         _simplify(model)
+    passes.NameFixPass()(model)
     summary = graphs.inspect(ir.to_proto(model))
+    if any(isinstance(size, str) for port in summary.inputs for size in port.shape[1:]):
+        _fix_sizes(summary.skeleton.graph, next(iter(batches), ()))
     return Source(model, {layer.name: layer for layer in summary.layers}, summary.batch)
 
 
@@ -80,10 +88,18 @@ def _at_opset(proto: onnx.ModelProto, present: int, wanted: int, path: Path) -> 
     return converted
 
 
+def _fix_sizes(graph: onnx.GraphProto, batch: Arrays) -> None:
+    del graph.value_info[:]
+    for value in graph.output:
+        value.type.tensor_type.ClearField("shape")
+    for value, array in zip(graph.input, batch, strict=False):
+        for axis, size in zip(value.type.tensor_type.shape.dim[1:], array.shape[1:], strict=False):
+            axis.dim_value = size
+
+
 def _simplify(model: ir.Model) -> None:
     for step in (
         passes.InlinePass(),
-        passes.RemoveInitializersFromInputsPass(),
         passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
         passes.IdentityEliminationPass(),
     ):
@@ -93,8 +109,8 @@ def _simplify(model: ir.Model) -> None:
 
         optimizer.fold_constants(model, input_size_limit=_FOLDED_VALUES, should_fold=_fold_unless_expanding)
         passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-    for step in (passes.RemoveUnusedNodesPass(), passes.NameFixPass()):
-        step(model)
+    passes.RemoveUnusedNodesPass()(model)
+    passes.NameFixPass()(model)
     if any(value.type is None for node in model.graph for value in node.outputs):
         passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
 

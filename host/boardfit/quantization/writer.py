@@ -1,6 +1,5 @@
 """Writing a scheme as QuantizeLinear and DequantizeLinear nodes around the float operators."""
 
-import hashlib
 from collections.abc import Collection, Sequence
 from itertools import count
 from typing import Any
@@ -49,7 +48,8 @@ class _Writer:
     def __init__(self, graph: ir.Graph, scheme: Scheme) -> None:
         self._graph, self._scheme = graph, scheme
         taken = {*graph.initializers, *(v.name for v in graph.inputs)}
-        taken.update(item.name for node in graph.all_nodes() for item in (node, *node.outputs))
+        for node in graph.all_nodes():
+            taken.update([node.name, *(value.name for value in node.outputs)])
         self._names = (name for index in count() if (name := f"q{index}") not in taken)
         self._grids: dict[str, list[ir.Value]] = {}
         self._weights: dict[tuple[str, bytes], ir.Value] = {}
@@ -57,7 +57,7 @@ class _Writer:
     def quantize_layer(self, layer: ir.Node) -> None:
         recipe, weights = self._scheme.recipe, self._scheme.weights[nodes.name(layer)]
         # A head that is used at several levels is stored once.
-        key = nodes.name(nodes.operand(layer, 1)), hashlib.sha256(weights.scales).digest()
+        key = nodes.name(nodes.operand(layer, 1)), weights.scales.tobytes()
         if key not in self._weights:
             operands = [nodes.as_stored(layer, weights.levels), weights.scales, np.zeros(len(weights.scales), np.int8)]
             axis = nodes.OUTPUT_AXES[nodes.op(layer)]

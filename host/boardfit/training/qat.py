@@ -32,7 +32,7 @@ from boardfit.training.schedule import Schedule
 from boardfit.training.terms import Term
 from boardfit_core.errors import InputError
 
-_RATE = 0.05
+_RATE = 0.01
 """Times the schedule's own. The weights start right, and only their rounding is to be reconsidered."""
 _PARITY = 1e-3
 _EXPORT_DEFAULTS = ExportSettings()
@@ -89,11 +89,10 @@ def train_quantized(
 ) -> tuple[QuantizedModel, QuantizationPlan]:
     """Calibrate `model`, train it, and write its INT8 file to `dest`. `exported` is its FP32 file, if at hand."""
     with tempfile.TemporaryDirectory(prefix="boardfit-") as folder:
-        limits = {"max_opset": recipe.max_opset, "max_ir_version": recipe.max_ir_version}
-        path = (
-            exported or export_onnx(model, example, Path(folder, "fp32.onnx"), settings=export_settings, **limits).path
-        )
-        original = source.read(path, recipe)
+        if exported is None:
+            exported, opset, version = Path(folder, "fp32.onnx"), recipe.max_opset, recipe.max_ir_version
+            export_onnx(model, example, exported, max_opset=opset, max_ir_version=version, settings=export_settings)
+        original = source.read(exported, recipe)
     if unknown := sorted({node.op_type for node in original.model.graph if nodes.op(node) not in OPERATORS}):
         raise Untrainable(f"Its graph has operators with no counterpart for training: {', '.join(unknown)}.")
     if original.batch not in (None, 1):

@@ -79,7 +79,6 @@ def quantize(
             return fitting.quantize_file(path, Path(out), board, precision, calibration, checked, _Inputs(validation))
         task = task or Classification()
         term = Distillation(model if teacher is None else teacher, task, DistillationSettings(feature_weight=0))
-        files = {"dest": Path(out), "exported": path}
         _, plan = train_quantized(
             model,
             inputs,
@@ -90,6 +89,7 @@ def quantize(
             recipe=recipe,
             calibration=calibration,
             settings=checked,
-            **files,
+            dest=Path(out),
+            exported=path,
         )
         return fitting.timed(path, Path(out), plan, board, calibration)
