@@ -80,11 +80,11 @@ def name_by_module(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str
             if value not in ports and value.name != "":
                 value.name = unique(_within(scope, f"{node.op_type}_out"))
         node.doc_string = None
-        for holder in (node, *node.outputs):
-            holder.metadata_props.clear()
+        node.metadata_props.clear()
     for each in model.graphs():
-        for holder in (each, *each.inputs, *each.initializers.values()):  # type: ignore[assignment]
-            holder.metadata_props.clear()
+        each.metadata_props.clear()
+        for value in (*each.inputs, *each.initializers.values(), *(made for node in each for made in node.outputs)):
+            value.metadata_props.clear()
     model.metadata_props.clear()
 
 

@@ -48,6 +48,11 @@ def as_inputs(example: Any) -> tuple[Tensor, ...]:
 
 
 def prepare(model: nn.Module, settings: ExportSettings, *, replace: bool = True) -> TensorsOnly:
+    if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
+        raise InputError(
+            "The model is or holds TorchScript, which torch's exporter does not read.",
+            remedy="Give the nn.Module that it was scripted or traced from.",
+        )
     twin = _twin(model, share=not (replace and settings.replace))
     if replace:
         for pattern, reference in settings.replace.items():

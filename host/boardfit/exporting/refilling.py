@@ -4,7 +4,6 @@ Tracing is nine tenths of an export, and a search exports one architecture over 
 baked in as a constant makes the refilled graph fail its parity check, and the model is then traced afresh.
 """
 
-from collections.abc import Hashable
 from contextlib import suppress
 from operator import attrgetter
 
@@ -22,7 +21,7 @@ _WIDTHS = frozenset(
 )
 
 
-def architecture(model: nn.Module) -> Hashable:
+def architecture(model: nn.Module) -> tuple[object, ...]:
     """All that decides a trace but the weights and the widths: the classes, their settings, and which tensors exist."""
     return tuple(
         (

@@ -71,8 +71,8 @@ def _pair(first: Summary, second: Summary) -> dict[str, str]:
 
 
 def _aligned(mine: Sequence[Layer], theirs: Sequence[Layer]) -> Iterator[tuple[str, str]]:
-    keys = ([(layer.op, layer.output_shape) for layer in layers] for layers in (mine, theirs))
-    for start, other_start, length in difflib.SequenceMatcher(None, *keys, autojunk=False).get_matching_blocks():
+    a, b = ([(layer.op, layer.output_shape) for layer in layers] for layers in (mine, theirs))
+    for start, other_start, length in difflib.SequenceMatcher(None, a, b, autojunk=False).get_matching_blocks():
         for step in range(length):
             yield mine[start + step].outputs[0], theirs[other_start + step].outputs[0]
 

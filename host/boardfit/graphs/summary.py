@@ -155,7 +155,7 @@ def _port(value: onnx.ValueInfoProto) -> Port:
 def _precision(model: onnx.ModelProto, operators: frozenset[str]) -> Precision:
     if any(op in _INTEGER_OPS or op.startswith("QLinear") for op in operators):
         return "int8"
-    values = {TensorProto.FLOAT: 0, TensorProto.FLOAT16: 0}
+    values: dict[int, int] = {TensorProto.FLOAT: 0, TensorProto.FLOAT16: 0}
     for tensor in tensors_in(model):
         if tensor.data_type in values:
             values[tensor.data_type] += math.prod(tensor.dims)

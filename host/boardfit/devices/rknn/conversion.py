@@ -111,7 +111,8 @@ def _record_path(rknn: Path) -> Path:
 
 
 def _cached_path(path: Path, profile: Profile, toolkit: Toolkit) -> Path:
-    files = (*graphs.side_files(path), path)
+    # This package's own source is part of the key, since it holds the settings that the toolkit is given.
+    files = (*graphs.side_files(path), path, *sorted(Path(__file__).parent.glob("*.py")))
     key = repr((toolkit.version, chip_of(profile), [sha256(file) for file in files]))
     return cache_folder("rknn/models") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.rknn"
 
