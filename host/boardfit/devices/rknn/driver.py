@@ -26,7 +26,8 @@ def main(connection: Connection) -> None:
 
     request = json.loads(Path("request.json").read_text(encoding="utf-8"))
     rknn = RKNN(verbose=True)  # The table of layers is printed only then.
-    _checked("config", rknn.config(target_platform=request["chip"], optimization_level=request["level"]))
+    # A lower optimization level rounds more as ONNX Runtime does, but leaves each residual Add and ReLU a layer apart.
+    _checked("config", rknn.config(target_platform=request["chip"]))
     _checked("load_onnx", rknn.load_onnx("model.onnx"))
     _checked("build", rknn.build(do_quantization=bool(request["dataset"]), dataset=request["dataset"]))
     _checked("export_rknn", rknn.export_rknn("model.rknn"))

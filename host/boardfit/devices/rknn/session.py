@@ -14,7 +14,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from boardfit import graphs
 from boardfit.devices.rknn.toolkit import Toolkit, child_environment
 from boardfit.spec.arrays import Arrays
 from boardfit_core.failures import ModelFailed
@@ -76,12 +75,7 @@ def converting(
     with tempfile.TemporaryDirectory(prefix="boardfit-rknn-") as scratch:
         folder = Path(scratch)  # The toolkit drops files wherever it runs.
         (folder / "model.onnx").write_bytes(model.SerializeToString())
-        request = {
-            "chip": chip,
-            # The highest level rewrites a QDQ model's arithmetic, so it is no longer the model that was scored.
-            "level": 2 if graphs.inspect(model).precision == "int8" else 3,
-            "dataset": None if calibration is None else _write_dataset(folder, calibration),
-        }
+        request = {"chip": chip, "dataset": None if calibration is None else _write_dataset(folder, calibration)}
         (folder / "request.json").write_text(json.dumps(request), encoding="utf-8")
         link, theirs = Pipe()
         with link, theirs, (folder / "log").open("wb") as log:
