@@ -146,7 +146,7 @@ def agree(whole: nn.Module, cut: nn.Module, images: Tensor) -> bool:
 def _on_batch_statistics(model: nn.Module) -> nn.Module:
     model = copy.deepcopy(model)
     for module in model.modules():
-        module.training = isinstance(module, nn.BatchNorm2d)
+        module.training |= isinstance(module, nn.BatchNorm2d)
     return model
 
 

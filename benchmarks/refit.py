@@ -1,4 +1,4 @@
-"""Top-1 on Imagenette straight after pruning, with no training, and the seconds that each step takes.
+"""Top-1 on Imagenette straight after pruning, with no training, and the CPU seconds that each step takes.
 
 python -m benchmarks.refit IMAGENETTE [--models NAME...] [--shares 0.25 0.12]
 """
@@ -19,8 +19,8 @@ from boardfit.spec.model import ModelSpec
 
 
 def timed(step: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    start = time.perf_counter()
-    return step(*arguments), time.perf_counter() - start
+    start = time.process_time()
+    return step(*arguments), time.process_time() - start
 
 
 def compare(name: str, folder: Path, shares: list[float], scored: int) -> None:
