@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from boardfit import devices
+from boardfit_core.failures import ModelFailed
 from tests.agent import graphs
 from tests.agent.processes import BRIEF, Agent, until
 
@@ -25,7 +26,7 @@ def use(device, path, index):
     graphs.convolutions(path, channels=64, seed=index, between="NoSuchOperator" if broken else None)
     try:
         device.measure(path, BRIEF.model_copy(update={"placement": True}))
-    except devices.ModelFailed:
+    except ModelFailed:
         if not broken:
             raise
     if index % 10 == 6:

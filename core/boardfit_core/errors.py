@@ -23,7 +23,3 @@ class InputError(BoardfitError):
 
 class DeviceError(BoardfitError):
     """The device could not be reached, or could not run the model."""
-
-
-class BudgetError(BoardfitError):
-    """A budget is out of reach, and there is no candidate to show for it."""

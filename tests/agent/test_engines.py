@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from boardfit import devices
+from boardfit_core.failures import ModelFailed
 from tests.agent import graphs
 from tests.agent.processes import BRIEF, Agent
 
@@ -20,7 +21,7 @@ def test_an_engine_is_reused_only_when_whole_and_for_the_same_weights_and_runtim
         devices.connect(agent.profile(providers=[TENSORRT, "CUDAExecutionProvider"])) as device,
     ):
         (tmp_path / "fail").touch()
-        with pytest.raises(devices.ModelFailed, match="SIGABRT while building"):
+        with pytest.raises(ModelFailed, match="SIGABRT while building"):
             device.measure(path, BRIEF)
         (tmp_path / "fail").unlink()
 

@@ -14,13 +14,13 @@ import psutil
 import pytest
 
 from boardfit import DeviceError, devices
-from boardfit.devices import ModelFailed
 from boardfit.devices.client import Blob, Client
 from boardfit.devices.endpoint import Endpoint
 from boardfit.spec import events
 from boardfit.spec.files import sha256
 from boardfit_agent import server, service
 from boardfit_agent.store import Store
+from boardfit_core.failures import ModelFailed
 from tests.agent import graphs
 from tests.agent.processes import BRIEF, Agent, Relay, is_gone, lasting, until
 

@@ -5,6 +5,7 @@ import pytest
 from boardfit import devices
 from boardfit.devices.diagnosis import diagnose
 from boardfit.spec.fallback import CPU
+from boardfit_core.failures import ModelFailed
 from tests.agent import graphs
 from tests.agent.processes import BRIEF
 from tests.parts.catalogue import CUDA, OLDEST, OPENVINO
@@ -41,7 +42,7 @@ def test_a_listed_provider_that_lacks_its_libraries_is_seen_through(tmp_path, na
 def test_the_agent_works_with_the_oldest_libraries_that_it_declares(tmp_path):
     with devices.connect(under(OLDEST, "cpu")) as device:
         measurement = device.measure(graphs.convolutions(tmp_path / "model.onnx"), FULL)
-        with pytest.raises(devices.ModelFailed, match="NoSuchOperator"):
+        with pytest.raises(ModelFailed, match="NoSuchOperator"):
             device.measure(graphs.convolutions(tmp_path / "odd.onnx", between="NoSuchOperator"), BRIEF)
 
     assert measurement.device.software["python"].startswith("3.8")

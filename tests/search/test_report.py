@@ -8,6 +8,7 @@ import pytest
 
 import boardfit
 from boardfit.report import tables
+from boardfit.report.figures import figure
 from boardfit.report.pages import recall_interval, write_measurements_page
 from boardfit.runs import Iteration, load_details, load_result
 from boardfit.runs.rollback import export_choice
@@ -35,7 +36,7 @@ def test_a_check_has_a_page_too(finished, tmp_path):
 def test_runs_are_compared_side_by_side(finished, cli, tmp_path):
     other = shutil.copytree(finished.folder, tmp_path / "other")
     done = cli("report", finished.folder, other, "--html", tmp_path / "both.html")
-    speedup = tables.figure(finished.result["speedup"], "x")
+    speedup = figure(finished.result["speedup"], "x")
     assert len(re.findall(rf"(?:run|other) +cpu +met .* {speedup}", done.stdout)) == 2
     assert "2 runs side by side" in (tmp_path / "both.html").read_text()
 

@@ -71,7 +71,7 @@ def test_accuracy_that_int8_lost_is_won_back(project, tmp_path):
     quantization = {"images": 32, "method": "percentile", "percentiles": [45, 55], "correct_bias": False}
     result = boardfit.optimize(job(project, {"size_mb": 0.7}, quantization=quantization), device=INT8, out=tmp_path)
     first, *_, last = [row for row in result.iterations if row.metric is not None]
-    assert first.decision.endswith("too many: keep the worst layers in float")
+    assert first.decision.endswith("too many: train with INT8 rounding")
     assert last.metric >= 90 > first.metric
     assert result.met
 

@@ -11,10 +11,11 @@ from functools import partial
 from boardfit.checking.cases import Case, vet
 from boardfit.checking.gate import check_on
 from boardfit.checking.results import CheckResult
-from boardfit.devices import ModelFailed, connect
+from boardfit.devices import connect
 from boardfit.spec import events
 from boardfit.spec.profile import Profile
 from boardfit_core.errors import BoardfitError, InputError
+from boardfit_core.failures import ModelFailed
 
 Results = dict[tuple[str, str], CheckResult]
 

@@ -15,7 +15,7 @@ from boardfit.cli.optimize import optimize
 from boardfit.cli.quantize import quantize
 from boardfit.cli.report import report
 from boardfit.cli.rknn import rknn
-from boardfit_core.errors import BoardfitError, BudgetError, DeviceError
+from boardfit_core.errors import BoardfitError, DeviceError
 
 app = typer.Typer(
     help="Fit a PyTorch vision model to a budget that is measured on the device.",
@@ -38,8 +38,6 @@ app.add_typer(rknn, name="rknn")
 
 
 def exit_code(error: BoardfitError) -> int:
-    if isinstance(error, BudgetError):
-        return 1
     return 3 if isinstance(error, DeviceError) else 2
 
 

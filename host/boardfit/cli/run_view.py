@@ -3,6 +3,7 @@
 from boardfit.cli import terminal
 from boardfit.devices import verdict
 from boardfit.report import tables
+from boardfit.report.figures import duration, figure
 from boardfit.runs import Iteration, Result
 from boardfit.spec import events
 
@@ -27,13 +28,13 @@ def show_result(result: Result) -> None:
     integer = [verdict.describe_int8(best.fallback.int8)] if best.fallback.int8 else []
     terminal.show(" ".join([verdict.describe(best.fallback, best.provider.requested), *integer]))
     if (decode_ms := best.score.get("decode_ms")) is not None:
-        terminal.show(f"Decoding and NMS add {tables.figure(decode_ms)} ms an image, timed in NumPy on the host.")
+        terminal.show(f"Decoding and NMS add {figure(decode_ms)} ms an image, timed in NumPy on the host.")
     for caution in best.cautions:
         terminal.show(f"warning: {caution}", "yellow")
     terminal.show()
-    took = f"{int(result.elapsed_s // 60)} min {int(result.elapsed_s % 60)} s"
+    took = duration(result.elapsed_s)
     if result.met:
-        gains = f"{tables.figure(result.speedup)}x faster and {tables.figure(result.compression)}x smaller"
+        gains = f"{figure(result.speedup)}x faster and {figure(result.compression)}x smaller"
         terminal.show(f"Every budget is met: {gains}, in {took}.", "bold green")
     else:
         terminal.show(f"The budgets cannot all hold. The search took {took}.", "bold red")

@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 from boardfit.devices import verdict
+from boardfit.report.figures import duration, figure
 from boardfit.spec.device import Conditions
 from boardfit.spec.measurement import Measurement
 
@@ -80,7 +81,7 @@ def details(measurement: Measurement) -> Iterator[str]:
         streams = f"{sustained.streams} stream{'s' * (sustained.streams > 1)}"
         yield f"The fps was sustained for {sustained.seconds:.0f} s with {streams} at batch {sustained.batch}."
     cached = ", with a cached engine" if measurement.engine_cached else ""
-    load, build = _duration(measurement.load_s), _duration(measurement.build_s)
+    load, build = duration(measurement.load_s), duration(measurement.build_s)
     yield f"Loading took {load} and the first inference {build}{cached}."
     if not measurement.accelerator_memory_counted:
         yield "The accelerator's own memory could not be counted."
@@ -122,7 +123,7 @@ def soak_rows(measurement: Measurement) -> list[list[str]]:
         powers = [max(reading.power_w.values()) for reading in within if reading.power_w]
         rows.append(
             [
-                _duration(end_s),
+                duration(end_s),
                 figure(p50),
                 f"{p50 / medians[0] - 1:+.1%}",
                 f"{max(temperatures):.0f}" if temperatures else "-",
@@ -132,20 +133,6 @@ def soak_rows(measurement: Measurement) -> list[list[str]]:
             ]
         )
     return rows
-
-
-def figure(value: float | None) -> str:
-    """Three significant digits, and never an exponent."""
-    if value is None:
-        return "-"
-    exponent = int(f"{value:.2e}".partition("e")[2])
-    return f"{value:,.{max(0, 2 - exponent)}f}"
-
-
-def _duration(seconds: float) -> str:
-    if seconds >= 120:
-        return f"{figure(seconds / 60)} min"
-    return f"{figure(seconds)} s" if seconds >= 1 else f"{figure(seconds * 1000)} ms"
 
 
 def _sensors(readings: Sequence[Conditions]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from boardfit.checking.results import CheckResult, Finding, Status
 from boardfit.report import bench_tables
+from boardfit.report.figures import figure
 
 HEADER = ("model", "device", "result", "ran on", "p50 ms", "p90 ms", "fps", "size MB", "memory MB", "change")
 TEXT_COLUMNS = 4
@@ -36,7 +37,7 @@ def row(result: CheckResult) -> list[str]:
         figures = dict(zip(bench_tables.HEADER, bench_tables.row(result.model, result.measurement), strict=True))
         where = figures["ran on"]
     elif result.simulation:
-        where, figures["size MB"] = "converter only", bench_tables.figure(result.simulation.size_bytes / 1e6)
+        where, figures["size MB"] = "converter only", figure(result.simulation.size_bytes / 1e6)
     cells = [result.model, result.device, _OUTCOMES[result.outcome], where]
     change = f"{result.slowdown.change:+.1%}" if result.slowdown else "-"
     return [*map(one_line, cells), *(figures[title] for title in HEADER[TEXT_COLUMNS:-1]), change]

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from boardfit.devices import verdict
-from boardfit.report import plots, tables
+from boardfit.report import figures, plots, tables
 from boardfit.runs import Details, Result
 from boardfit.spec.files import write_text
 from boardfit.spec.measurement import Measurement
@@ -31,7 +31,7 @@ def _write(path: Path, template: str, **values: Any) -> None:
         lstrip_blocks=True,
     )
     pages.globals.update(plots=plots, tables=tables, verdict=verdict, recall_interval=recall_interval)
-    pages.filters.update(figure=tables.figure, points=tables.points)
+    pages.filters.update(figure=figures.figure, points=figures.points, duration=figures.duration)
     write_text(path, pages.get_template(template).render(values))
 
 

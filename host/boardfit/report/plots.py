@@ -86,8 +86,8 @@ def accuracy_front(result: Result, original_metric: float) -> str:
 def distribution(measurement: Measurement) -> str:
     def draw(axes: Axes) -> None:
         timings, latency = np.array(measurement.timings_ms), measurement.latency_ms
-        # The slowest half percent share the last bar, or one outlier would flatten the rest.
-        axes.hist(np.minimum(timings, np.percentile(timings, 99.5)), bins=50, color=BLUE, histtype="stepfilled")
+        # The slowest hundredth share the last bar, or one outlier would flatten the rest.
+        axes.hist(np.minimum(timings, np.percentile(timings, 99)), bins=50, color=BLUE, histtype="stepfilled")
         for name, style in (("p50", "-"), ("p90", "--"), ("p99", ":")):
             if (value := getattr(latency, name)) is not None:
                 axes.axvline(value, color=RED, linestyle=style, linewidth=1, label=name)

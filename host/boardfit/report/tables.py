@@ -3,27 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from boardfit.report.figures import NOTHING, duration, figure, points
 from boardfit.runs import Iteration, Result
-
-NOTHING = "-"
 
 
 class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     text_columns: int = 1
-
-
-def figure(value: float | None, unit: str = "") -> str:
-    """Three significant digits, and never an exponent."""
-    if value is None:
-        return NOTHING
-    decimals = 0 if abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2 if abs(value) >= 0.9995 else 3
-    return f"{value:,.{decimals}f}{unit}"
-
-
-def points(value: float | None) -> str:
-    return NOTHING if value is None else f"{value:.2f}"
 
 
 def stages(result: Result) -> Table:
@@ -120,7 +107,7 @@ def comparison(results: Sequence[Result]) -> Table:
             figure(result.speedup, "x"),
             figure(result.best.size_bytes / 1e6, " MB"),
             figure(result.compression, "x"),
-            figure(result.elapsed_s / 60, " min"),
+            duration(result.elapsed_s),
         ]
         for result in results
     ]

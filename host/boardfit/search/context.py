@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
@@ -96,20 +97,18 @@ class Search:
 
     def options(self, *, quick: bool) -> MeasureOptions:
         budget = self.job.budget
-        percentile = max(90, budget.percentile if budget.latency_ms else 90)
+        seconds = 0.8 if quick else min(10.0, max(0.5, self.clock.total_s / 100))
+        values: dict[str, Any] = {
+            "percentile": max(90, budget.percentile) if budget.latency_ms else 90,
+            "streams": budget.streams,
+        }
+        if budget.latency_ms or budget.fps:
+            # Each turn starts with cold caches. Short turns give the best ratio, but would inflate the percentiles.
+            values["round_seconds"] = seconds / 6
         if quick:
-            return MeasureOptions.quick(percentile=percentile, streams=budget.streams)
-        seconds = min(10.0, max(0.5, self.clock.total_s / 100))
-        return MeasureOptions.model_validate(
-            {
-                "percentile": percentile,
-                "streams": budget.streams,
-                "min_seconds": min(2.0, seconds / 2),
-                "max_seconds": seconds,
-                "max_warmup_seconds": min(3.0, seconds / 4),
-                "compare_outputs": True,
-            }
-        )
+            return MeasureOptions.quick(**values)
+        lengths = {"min_seconds": min(2.0, seconds / 2), "max_seconds": seconds, "max_warmup_seconds": seconds / 4}
+        return MeasureOptions.model_validate(values | lengths | {"compare_outputs": True})
 
     def measure(self, file: Path, size: int | None, *, quick: bool = True) -> Measurement:
         return self.device.measure(self.device.deployable(file), self.options(quick=quick), inputs=self.sample(size))

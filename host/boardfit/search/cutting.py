@@ -75,7 +75,7 @@ class Cutter:
         )
 
     def beyond(self, shape: pruning.Shape) -> "Cutter":
-        """A cutter for what is narrower than `shape`, with fresh statistics: those of the whole go stale in a deep cut."""
+        """A cutter for what is narrower than `shape`, with fresh statistics: the first go stale in a deep cut."""
         pruned = self._refitted(self.cut(shape), self.parent.size, self.settings.refit_images // 4)
         return replace(self, first=_FirstCut(pruned, shape, self))
 

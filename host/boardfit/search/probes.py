@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from boardfit import quantization
-from boardfit.devices import ModelFailed, verdict
+from boardfit.devices import verdict
 from boardfit.runs import Iteration
 from boardfit.search.context import Search
 from boardfit.search.preflight import Original
@@ -12,6 +12,7 @@ from boardfit.spec.budget import Budget, Limit
 from boardfit.spec.device import Record
 from boardfit.spec.measurement import Measurement
 from boardfit.spec.recipes import Precision
+from boardfit_core.failures import ModelFailed
 
 KINDS = {"speedup": "time", "latency_ms": "time", "fps": "time", "size_mb": "size", "memory_mb": "memory"}
 _MARGINS = {"time": 0.03, "size": 0.005, "memory": 0.03}

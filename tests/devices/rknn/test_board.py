@@ -5,6 +5,7 @@ from boardfit import devices, graphs
 from boardfit.spec import events
 from boardfit.spec.measurement import MeasureOptions
 from boardfit_core.errors import DeviceError, InputError
+from boardfit_core.failures import ModelFailed
 from tests.devices.rknn.board import TABLE, Board, rknn_bytes
 from tests.graphs.small import chain, images, saved
 
@@ -50,12 +51,12 @@ def test_streams_stay_on_the_cores_of_the_mask(board, model):
 def test_failures_that_come_as_return_codes_are_raised_with_the_librarys_words(board, model, tmp_path):
     options, heard = MeasureOptions.quick(**BRIEF), []
     (board.folder / "broken").touch()
-    with devices.connect(board.profile()) as device, pytest.raises(devices.ModelFailed, match="failed to submit"):
+    with devices.connect(board.profile()) as device, pytest.raises(ModelFailed, match="failed to submit"):
         device.measure(model, options)
 
     board.install_library("1.4.0")
     with devices.connect(board.profile()) as device, events.listening(heard.append):
-        with pytest.raises(devices.ModelFailed, match=r"librknnrt 1\.4\.0(.|\n)*Invalid RKNN model version 6"):
+        with pytest.raises(ModelFailed, match=r"librknnrt 1\.4\.0(.|\n)*Invalid RKNN model version 6"):
             device.measure(model, options)
         (caution,) = [event.text for event in heard if isinstance(event, events.Caution)]
         assert "rknn-toolkit2 2.5.0" in caution

@@ -1,0 +1,17 @@
+from .agreement import Difference as Difference
+from .agreement import compare_outputs as compare_outputs
+from .batching import in_batches_of as in_batches_of
+from .comparison import layer_errors as layer_errors
+from .divergence import Divergence as Divergence
+from .divergence import LayerError as LayerError
+from .files import load_model as load_model
+from .files import save_model as save_model
+from .files import side_files as side_files
+from .host import host_runner as host_runner
+from .host import host_session as host_session
+from .names import module_in as module_in
+from .names import module_of as module_of
+from .summary import Layer as Layer
+from .summary import Port as Port
+from .summary import Summary as Summary
+from .summary import inspect as inspect
