@@ -11,7 +11,7 @@ from boardfit import pruning
 from boardfit.models import TorchBatch
 from boardfit.pruning import refitting
 from boardfit.pruning.passes import LayerCalls, as_rows
-from boardfit.pruning.regression import patches
+from boardfit.pruning.regression import fit, patches
 from boardfit.spec.pruning import PruningPlan
 from tests.pruning.networks import Net, Residual, batches, error, images, ready, resnet, unit
 
@@ -51,7 +51,20 @@ def test_patches_times_the_weight_give_the_convolution(layer, shape):
     torch.testing.assert_close(F.linear(found.mT.flatten(1), layer.weight.flatten(1), layer.bias), wanted)
 
 
-def test_the_refit_brings_a_cut_model_nearer_the_original_and_leaves_its_arguments_alone():
+def test_errors_that_a_relu_hides_are_not_fitted():
+    inputs = torch.randn(1, 2000, 4)
+    above = inputs[..., :1] + inputs[..., 1:2]
+    wanted = torch.where(above > 0, above, 4 * above)
+
+    def error_after_relu(floor):
+        found = fit(inputs.clone(), wanted, torch.zeros(1, 4, 1), torch.zeros(1, 1, 1), floor)
+        return ((inputs @ found.weight + found.bias).relu() - wanted.relu()).square().mean()
+
+    assert error_after_relu(torch.zeros_like(wanted)) < error_after_relu(None) / 3
+
+
+def test_the_refit_brings_a_cut_model_nearer_the_original_and_leaves_its_arguments_alone(monkeypatch):
+    monkeypatch.setattr(refitting, "CHUNK_VALUES", images(50).numel())
     model = resnet()
     pruned = halved(model)
     before = error(model, pruned.model)
@@ -74,7 +87,7 @@ def test_each_kind_of_layer_is_mended(layer):
 
 
 @pytest.mark.parametrize("projected", [False, True])
-def test_a_blocks_last_layer_mends_what_the_shortcut_lost(projected):
+def test_only_a_blocks_last_layer_aims_at_its_sum(projected):
     block = BasicBlock(8, 8, downsample=unit(8, 8)[:2]) if projected else BasicBlock(8, 8)
     model = ready(nn.Sequential(unit(3, 8, 3), block))
     wiring = {layer.name: layer.wiring for layer in pruning.trace(model, images(1)).layers}

@@ -37,7 +37,8 @@ MEMORY_BYTES = 3 * 2**30
 MOST_COLUMNS = 8192
 ROWS_PER_COLUMN = 24
 FEWEST_ROWS, MOST_ROWS = 8192, 32768
-CHUNK = 32
+CHUNK_VALUES = 32 * 3 * 160 * 160
+"""The input values that the original takes at a time."""
 
 
 @dataclass
@@ -102,10 +103,11 @@ class _Teacher(Follower):
         self.share = 1.0
 
     def teach(self, inputs: tuple[Tensor, ...], pace: Pace, report: Callable[[float], None]) -> None:
-        for number, chunk in enumerate(zip(*(tensor.split(CHUNK) for tensor in inputs), strict=True)):
+        size = max(1, CHUNK_VALUES // inputs[0][0].numel())
+        for number, chunk in enumerate(zip(*(tensor.split(size) for tensor in inputs), strict=True)):
             self.share = len(chunk[0]) / len(inputs[0])
             self.run(pace.placed(TorchBatch(chunk)).inputs)
-            report(number * CHUNK + len(chunk[0]))
+            report(number * size + len(chunk[0]))
 
     def visit(self, call: LayerCall, run: int, shortcut: Tensor | None) -> Tensor:
         output = call.run(call.input)
