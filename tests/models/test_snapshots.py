@@ -4,6 +4,7 @@ import sys
 import pytest
 import safetensors.torch
 import torch
+import torchvision
 from torch import nn
 
 import boardfit
@@ -89,3 +90,10 @@ def test_a_snapshot_says_when_it_lacks_its_model_or_has_the_wrong_one(saved):
         boardfit.load_snapshot(saved, nn.Sequential(unit(3, 8), head(8)))
     with pytest.raises(InputError, match="There is no snapshot"):
         boardfit.load_snapshot(saved.with_name("other"))
+
+
+def test_a_module_that_checks_its_own_version_loads(tmp_path):
+    model = torchvision.models.mnasnet0_5(num_classes=2)
+    boardfit.save_snapshot(tmp_path / "whole.safetensors", model)
+    loaded = boardfit.load_snapshot(tmp_path / "whole.safetensors", torchvision.models.mnasnet0_5(num_classes=2))
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict())

@@ -14,7 +14,6 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
 
-from boardfit.models.checkpoints import load_state
 from boardfit.models.surgery import apply_plan
 from boardfit.models.workloads import build_model
 from boardfit.spec.files import atomic
@@ -60,13 +59,17 @@ def load_snapshot(path: str | PathLike[str], model: nn.Module | None = None) -> 
         model = build_model(ModelSpec.model_validate_json(notes["source"]), weights=False)
     try:
         model = apply_plan(model, _plan(path, notes))
+        # The model's own mapping carries its modules' versions, without which some refuse to load.
+        versioned = model.state_dict()
+        versioned.clear()
+        versioned.update(state)
+        model.load_state_dict(versioned)
     except (KeyError, AttributeError, IndexError, RuntimeError, ValueError) as error:
         raise InputError(
-            f"The pruning plan in {path} does not fit this model.",
-            cause=f"{type(error).__name__}: {error}",
+            f"{path} does not fit this model.",
+            cause=f"{type(error).__name__}: {error!s:.400}",
             remedy="Give the architecture as it was before any pruning.",
         ) from error
-    load_state(model, state, path)
     return model.eval()
 
 
