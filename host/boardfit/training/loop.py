@@ -15,6 +15,7 @@ from boardfit.models import Task, TorchBatch
 from boardfit.spec import events
 from boardfit.training.checkpoint import Checkpoint, Position
 from boardfit.training.hardware import compute_dtype, training_device
+from boardfit.training.heap import reusing_memory
 from boardfit.training.optimizer import Optimizer
 from boardfit.training.schedule import Schedule
 from boardfit.training.terms import Term
@@ -49,7 +50,7 @@ def train(
     stream = (batch.to(device) for batch in _endless(batches))
     first = next(stream)
 
-    with ExitStack() as stack:
+    with reusing_memory(), ExitStack() as stack:
         for term in terms:
             stack.enter_context(term.attached(student, first))
         trained = nn.ModuleList([student, *terms]).train()
