@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import timm
 import torch
@@ -12,6 +14,7 @@ from boardfit.models.sources import build_network
 from boardfit.spec.model import ModelSpec
 from boardfit.spec.settings import parse
 from tests.data.files import write
+from tests.models import detectors
 
 
 def from_file(folder, source):
@@ -23,6 +26,7 @@ def from_file(folder, source):
     [
         ("timm:test_resnet", lambda: timm.create_model("test_resnet", num_classes=5)),
         ("torchvision:squeezenet1_1", lambda: torchvision.models.squeezenet1_1(num_classes=5)),
+        ("torchvision:mnasnet0_5", lambda: torchvision.models.mnasnet0_5(num_classes=5)),
     ],
 )
 def test_a_library_model_takes_its_class_count_from_the_checkpoint(tmp_path, source, build):
@@ -89,3 +93,12 @@ def test_a_source_that_cannot_be_built_gets_its_remedy(tmp_path, source, message
     write(tmp_path / "nets.py", "def broken():\n    return 1 / 0\ndef nothing():\n    pass\n")
     with pytest.raises(InputError, match=message):
         from_file(tmp_path, source)
+
+
+def test_a_checkpoint_from_an_older_torchvision_has_its_keys_renamed(tmp_path):
+    state = detectors.retinanet().state_dict()
+    old = {re.sub(r"head\.conv\.(\d)\.0", lambda m: f"head.conv.{2 * int(m[1])}", k): v for k, v in state.items()}
+    assert old.keys() != state.keys()
+    torch.save(old, tmp_path / "old.pt")
+    loaded = build_model(ModelSpec(source=detectors.retinanet, weights=tmp_path / "old.pt")).state_dict()
+    assert all(torch.equal(loaded[name], tensor) for name, tensor in state.items())

@@ -5,6 +5,7 @@ import pathlib
 import pickle
 import re
 import warnings
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -113,8 +114,15 @@ def load_state(model: nn.Module, state: State, origin: Path) -> None:
         for name, tensor in wanted.items()
         if name in state and state[name].shape != tensor.shape
     }
+    offered: Any = OrderedDict(state | {name: wanted[name] for name in misshapen})
+    # Modules go by a stored version, which many files lack: one whose own keys are all there is of today's.
+    absent = [name for name in wanted if name not in state]
+    offered._metadata = {
+        path: {"version": 1} if any(name.startswith(f"{path}.") for name in absent) else facts
+        for path, facts in wanted._metadata.items()  # type: ignore[attr-defined]
+    }
     # Not strict here, so that modules can rename the keys of their older versions. What is left is refused below.
-    left = model.load_state_dict(state | {name: wanted[name] for name in misshapen}, strict=False)
+    left = model.load_state_dict(offered, strict=False)
     # FrozenBatchNorm has no batch counter, and evaluation never reads one.
     missing, extra = ([name for name in names if not name.endswith("num_batches_tracked")] for names in left)
     problems = {"Missing from the file": missing, "Not in the model": extra, "Of another shape": [*misshapen.values()]}
