@@ -4,7 +4,8 @@ After Nagel et al., "Data-Free Quantization Through Weight Equalization and Bias
 "SmoothQuant" (2023). Here the strength is chosen for each set of tensors, from the noise it would leave.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,8 +25,12 @@ _WORTH_RESCALING = 1.2
 """The factor by which the noise must fall."""
 _WORTH_A_CEILING = 2
 """Under a Relu6, a raised channel meets the ceiling on images that the float model would have passed whole."""
-_WORTH_A_GATE = 4
+_WORTH_A_GATE = 16
 """A sigmoid needs its input on the old scale, which takes an extra node."""
+_GATED_SHARE = 0.35
+"""Of all the values that pass through sigmoids. The extra nodes then add under a tenth to those activations' time."""
+_FREE_GATE_VALUES = 100_000
+"""About ten microseconds' worth."""
 _COMMUTING = ("Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize")
 
 
@@ -44,15 +49,34 @@ def equalize(graph: ir.Graph, placement: Placement, channels: Mapping[str, Chann
     """Change `graph` in place, and return the names of the tensors that were rescaled."""
     rescaled: set[str] = set()
     seen: set[ir.Value] = set()
-    for layer in list(graph):
+    gated: list[tuple[float, _Span, np.ndarray]] = []
+
+    def apply(span: _Span, by: np.ndarray) -> None:
+        _divide(span, by)
+        rescaled.update(map(nodes.name, span.tensors))
+
+    for layer in graph:
         if not placement.is_integer(layer) or not nodes.has_weights(layer) or nodes.operand(layer) in seen:
             continue
         span = _span_of(nodes.operand(layer), placement)
         seen.update(span.tensors)
-        if span.movable and (by := _best_divisors(span, channels, recipe)) is not None:
-            _divide(span, by)
-            rescaled.update(map(nodes.name, span.tensors))
+        if span.movable and (best := _best_divisors(span, channels, recipe)):
+            by, gain = best
+            if span.sigmoids:
+                gated.append((math.log(gain) / _size(span.sigmoids), span, by))
+            else:
+                apply(span, by)
+
+    allowed = max(_GATED_SHARE * _size(node for node in graph if nodes.op(node) == "Sigmoid"), _FREE_GATE_VALUES)
+    for _, span, by in sorted(gated, key=lambda each: -each[0]):
+        if _size(span.sigmoids) <= allowed:
+            allowed -= _size(span.sigmoids)
+            apply(span, by)
     return rescaled
+
+
+def _size(sigmoids: Iterable[ir.Node]) -> int:
+    return sum(math.prod(size or 1 for size in nodes.dims(node.outputs[0])) for node in sigmoids)
 
 
 def _span_of(start: ir.Value, placement: Placement) -> _Span:
@@ -131,7 +155,8 @@ def _is_gate_value(value: ir.Value) -> bool:
     return nodes.op(gate) in ("Sigmoid", "HardSigmoid") or nodes.clip_bounds(gate) == (0, 1)
 
 
-def _best_divisors(span: _Span, channels: Mapping[str, Channels], recipe: Recipe) -> np.ndarray | None:
+def _best_divisors(span: _Span, channels: Mapping[str, Channels], recipe: Recipe) -> tuple[np.ndarray, float] | None:
+    """With the factor by which they would cut the noise."""
     extents = {}
     for value in span.tensors:
         if (seen := channels.get(nodes.name(value))) and seen.count:
@@ -153,7 +178,8 @@ def _best_divisors(span: _Span, channels: Mapping[str, Channels], recipe: Recipe
     best = int(noise.argmin())
     capped = any(nodes.op(value.producer()) == "Clip" for value in span.tensors)
     worth = _WORTH_A_GATE if span.sigmoids else _WORTH_A_CEILING if capped else _WORTH_RESCALING
-    return candidates[best] if noise[best] * worth < noise[0] else None
+    gain = noise[0] / max(noise[best], 1e-12)
+    return (candidates[best], gain) if gain > worth else None
 
 
 def _noise(layer: ir.Node, candidates: np.ndarray, steps: np.ndarray, power: np.ndarray, recipe: Recipe) -> np.ndarray:
