@@ -50,7 +50,7 @@ def accuracy(data: Path, name: str, device: devices.Device, methods: list[str]) 
 
 def speed(name: str, device: devices.Device) -> None:
     """The peer's way of finding ranges changes neither its graph nor its speed."""
-    options = MeasureOptions(min_seconds=1, max_seconds=1.5, higher_percentiles=False, placement=False)
+    options = MeasureOptions(min_seconds=3, max_seconds=4, higher_percentiles=False, placement=False)
     timed = device.measure_in_turn([file_of(name, kind) for kind in ("fp32", "boardfit", "minmax")], options)
     fp32, ours, peer = (each.latency_ms.p50 for each in timed)
     print(f"{name}: FP32 {fp32:.3f} ms, boardfit {ours:.3f}, ONNX Runtime {peer:.3f}: {ours / peer:.3f} of its time")
