@@ -101,10 +101,9 @@ class Search:
         values: dict[str, Any] = {
             "percentile": max(90, budget.percentile) if budget.latency_ms else 90,
             "streams": budget.streams,
+            # Each turn starts with cold caches, so short turns would read slower than the model does alone.
+            "round_seconds": seconds / 8,
         }
-        if budget.latency_ms or budget.fps:
-            # Each turn starts with cold caches. Short turns give the best ratio, but would inflate the percentiles.
-            values["round_seconds"] = seconds / 6
         if quick:
             return MeasureOptions.quick(**values)
         lengths = {"min_seconds": min(2.0, seconds / 2), "max_seconds": seconds, "max_warmup_seconds": seconds / 4}
