@@ -16,6 +16,7 @@ from boardfit.models import as_detector, load_workload, torch_runner
 from boardfit.scoring.decoding import Detections
 from boardfit.spec.data import DataSpec
 from boardfit.spec.model import ModelSpec
+from boardfit.training import features
 from tests.data import files
 from tests.models import detectors
 from tests.models.detectors import FAMILIES, SIZE, lively
@@ -229,3 +230,10 @@ def test_a_detector_goes_through_the_whole_loop_and_is_scored_on_the_delivered_f
     assert result.met and result.compression > 1.2
     assert result.best.metric == pytest.approx(delivered.value) and delivered.value > 10
     assert json.loads((tmp_path / "run/manifest.json").read_text())["decoding"]["scores"] == "centred"
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_features_are_distilled_before_the_head(family):
+    model = as_detector(family()).eval()
+    names = [tap.name for tap in features.boundaries(model, features.taps(model, (torch.rand(1, 3, SIZE, SIZE),)))]
+    assert len(names) > 1 and all(name.startswith("backbone.") for name in names)

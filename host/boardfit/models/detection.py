@@ -25,6 +25,8 @@ _CONFIDENT = 0.3
 
 class Detection(Task):
     name = "detection"
+    feature_weight = 1.0
+    """A head's thousands of outputs say as much as the features do."""
 
     def __init__(self, decoding: Decoding, metric: str = "map50") -> None:
         self.decoding = decoding

@@ -20,6 +20,8 @@ class Task(ABC):
     name: str
     scorer: Scorer
     balances_classes = False
+    feature_weight = 100.0
+    """What distillation gives the features beside the outputs: they say far more of an image than a few logits do."""
 
     @abstractmethod
     def step(self, model: nn.Module, batch: TorchBatch) -> tuple[Any, Tensor | None]:

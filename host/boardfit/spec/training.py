@@ -23,8 +23,8 @@ class DistillationSettings(Settings):
     temperature: PositiveFloat = 4.0
     output_weight: float = Field(default=0.7, ge=0, le=1)
     """The labels get the rest."""
-    feature_weight: float = Field(default=100, ge=0)
-    """On the share of each boundary's variance that the student leaves unexplained."""
+    feature_weight: float | None = Field(default=None, ge=0)
+    """On the share of each boundary's variance that the student leaves unexplained. The task's own, unless given."""
 
 
 class SparsitySettings(Settings):

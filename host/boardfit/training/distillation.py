@@ -72,7 +72,8 @@ class Distillation(Term):
         self._output_losses: list[float] = []
         self.label_weight = 1 - settings.output_weight
         self.adapters = nn.ModuleList()
-        self.register_buffer("feature_weight", torch.tensor(settings.feature_weight))
+        weight = task.feature_weight if settings.feature_weight is None else settings.feature_weight
+        self.register_buffer("feature_weight", torch.tensor(weight))
 
     @property
     def boundaries(self) -> list[tuple[str, str]]:
@@ -87,7 +88,7 @@ class Distillation(Term):
         for module in teacher.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)
-        if self._settings.feature_weight:
+        if self._settings.feature_weight != 0:
             few = tuple(tensor[:2] for tensor in batch.inputs)
             self._pairs = features.pairs(model, features.taps(model, few), teacher, features.taps(teacher, few))
         with ExitStack() as stack:

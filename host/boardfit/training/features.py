@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from boardfit.models import Detector
+
 MAX_BOUNDARIES = 4
 _MAX_STRIDE = 32
 """A feature pyramid goes coarser, with too few positions to learn much from."""
@@ -65,7 +67,10 @@ def taps(model: nn.Module, inputs: tuple[torch.Tensor, ...]) -> list[Tap]:
             found.append(Tap(name, tuple(output.shape), channels_last=True))
 
     modes = [(module, module.training) for module in model.modules()]
-    with torch.no_grad(), recording(model, [name for name, _ in model.named_modules() if name], record):
+    # A head's maps are outputs. Those of a level that sees no objects hardly vary, and would teach only noise.
+    head = set(model.get_submodule(model.head_name).modules()) if isinstance(model, Detector) else set()
+    names = [name for name, module in model.named_modules() if name and module not in head]
+    with torch.no_grad(), recording(model, names, record):
         model.eval()(*inputs)
     for module, training in modes:
         module.training = training

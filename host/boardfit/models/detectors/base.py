@@ -35,6 +35,9 @@ class Detector(nn.Module, ABC):
     It holds the network's layers under their own names, so patterns, plans and reports use the names the user knows.
     """
 
+    head_name = "head"
+    """The module that turns feature maps into outputs. Features are distilled before it."""
+
     size_multiple = 32
     preprocessing: Mapping[str, Any] = MappingProxyType({})
     input: tuple[int, int, int] | None = None

@@ -40,6 +40,7 @@ class RoIAlign(nn.Module):
 
 
 class TwoStage(TorchvisionDetector):
+    head_name = "rpn"
     rpn: Any
     roi_heads: Any
 

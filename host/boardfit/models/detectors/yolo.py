@@ -75,6 +75,7 @@ class Yolo(Detector):
         # Its fixed weights decode boxes, which happens outside the graph.
         head.dfl = nn.Identity()
         self.model = network.model
+        self.head_name = f"model.{len(self.model) - 1}"
         self.outline = Outline(network)
         self.strides = [int(stride) for stride in head.stride]
         self.size_multiple = max(self.strides)
