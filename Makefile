@@ -18,7 +18,7 @@ demo: install  ## Fit a solar-cell defect classifier to a budget on this machine
 	$(BIN)/boardfit optimize examples/solar_cells/job.yaml --out runs/solar-cells
 
 test: install  ## Run the tests
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 test-devices: install  ## Install real parts (sshd, Python 3.8, OpenVINO, RKNN, qemu) and test against them
 	$(BIN)/python -m tests.parts.install

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -5,6 +6,9 @@ import pytest
 from hypothesis import settings
 
 import boardfit  # noqa: F401  Before any test imports onnxruntime, since this turns its telemetry off.
+
+# The tests run side by side on tiny models, where threads would only wait for one another.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

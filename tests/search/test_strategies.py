@@ -3,6 +3,7 @@
 import runpy
 
 import pytest
+import torch
 
 import boardfit
 from boardfit.runs import load_details
@@ -66,14 +67,20 @@ def test_a_candidate_that_newly_falls_back_is_never_delivered(project, tmp_path)
     assert (result.met, result.best.precision) == (True, "fp32")
 
 
-def test_accuracy_that_int8_lost_is_won_back(project, tmp_path):
-    # Ranges that cover a tenth of the values ruin the plain INT8 file.
-    quantization = {"images": 32, "method": "percentile", "percentiles": [45, 55], "correct_bias": False}
-    result = boardfit.optimize(job(project, {"size_mb": 0.7}, quantization=quantization), device=INT8, out=tmp_path)
-    first, *_, last = [row for row in result.iterations if row.metric is not None]
-    assert first.decision.endswith("too many: train with INT8 rounding")
+def test_accuracy_that_int8_lost_is_won_back_by_leaving_a_layer_in_float(project, tmp_path):
+    # The same function, with one channel so large that the others round to zero beside it.
+    state = torch.load(project / "best.pt")
+    for name, factor in (("2.1.weight", 1e4), ("2.1.bias", 1e4), ("5.weight", 1e-4)):
+        state[name][..., 0] *= factor
+    torch.save(state, tmp_path / "lopsided.pt")
+    settings = job(project, {"size_mb": 0.5}, quantization={"images": 32, "method": "minmax", "equalize": False})
+    settings["model"]["weights"] = str(tmp_path / "lopsided.pt")
+    result = boardfit.optimize(settings, device=INT8, out=tmp_path / "run")
+    first, last = [row for row in result.iterations if row.metric is not None]
+    assert first.decision.endswith("too many: keep the worst layers in float")
     assert last.metric >= 90 > first.metric
     assert result.met
+    assert 0.5 < load_details(result.folder).quantization.int8_share < 1
 
 
 def test_a_class_that_loses_its_recall_misses_its_own_budget():

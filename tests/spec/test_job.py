@@ -53,6 +53,7 @@ def test_a_file_saved_on_windows_reads_the_same(read, encoding):
         ("latency_ms: 12", "latency_ms: 12\n  latency_ms: 30", "Line 9: `latency_ms` is given twice"),
         ("  latency_ms", "\tlatency_ms", "Indent with spaces"),
         ("budget:\n  latency_ms: 12", "budget: 12", "`budget` is a section"),
+        ("latency_ms: 12", "accuracy_drop: 1\nsearch: {input_sizes: [96]}", "needs a limit to fit"),
         ("device: cpu", "search: {ratio: 0.4, step: 0.1}", "Keep one"),
         ("device: cpu", "x: " + "[" * 40 + "]" * 40, "nested over 32 deep"),
         (

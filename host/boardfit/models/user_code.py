@@ -54,7 +54,8 @@ def resolve(reference: str) -> Any:
 def code_digest(reference: Any) -> str:
     """Changes when the file that `reference` names does."""
     if isinstance(reference, str) and names_a_file(reference):
-        return sha256(Path(reference.rpartition(":")[0]))
+        file = Path(reference.rpartition(":")[0])
+        return sha256(file) if file.is_file() else ""
     return ""
 
 

@@ -25,7 +25,9 @@ from boardfit.spec.measurement import Measurement
 _LIBRARIES = ("boardfit", "torch", "onnx", "onnxruntime")
 
 
-def deliver(search: Search, original: Original, best: Trial, trials: Sequence[Trial], command: str) -> Result:
+def deliver(
+    search: Search, original: Original, start: Student, best: Trial, trials: Sequence[Trial], command: str
+) -> Result:
     run, budget, student = search.run, search.job.budget, best.student
     file = file_of(search, best.name)
     score = run.remember(
@@ -42,7 +44,7 @@ def deliver(search: Search, original: Original, best: Trial, trials: Sequence[Tr
     manifests = {name: _manifest(search, run.path / name, size, best.measurement) for name, size in sizes.items()}
     if deliverable:
         write_deliverable(run.path, file, search.device.deployable(file), manifests[_inside(search, file)])
-    details = _details(search, original, best, manifests)
+    details = _details(search, original, start, best, manifests)
     write_text(run.path / DETAILS, details.model_dump_json())
     write_text(run.path / "split.json", json.dumps(search.workload.splits.record(), indent=1))
 
@@ -143,17 +145,17 @@ def _manifest(search: Search, file: Path, size: int | None, measured: Measuremen
     }
 
 
-def _details(search: Search, original: Original, best: Trial, manifests: dict[str, dict[str, Any]]) -> Details:
+def _details(
+    search: Search, original: Original, start: Student, best: Trial, manifests: dict[str, dict[str, Any]]
+) -> Details:
     model, plan = model_of(search, best.student), plan_of(search, best.student)
-    whole = model_of(search, best.student.model_copy(update={"name": ORIGINAL}))
+    whole = model_of(search, start)
     after = {name: len(weight) for name, weight in model.named_parameters()}
     widths = [
         Width(layer=name.removesuffix(".weight"), before=len(weight), after=after.get(name, 0))
         for name, weight in whole.named_parameters()
         if weight.ndim > 1 and name.endswith(".weight")
     ]
-    sparse = snapshot_of(search, "sparse").exists()
-    ranked = model_of(search, best.student.model_copy(update={"name": "sparse"})) if sparse else whole
     return Details(
         best=best.measurement,
         original_selection=original.selection.value,
@@ -161,7 +163,7 @@ def _details(search: Search, original: Original, best: Trial, manifests: dict[st
         removed_blocks=plan.removed_blocks,
         skipped=best.student.skipped,
         gammas=tuple(
-            Histogram(layer=name, edges=h.edges, counts=h.counts) for name, h in gamma_histograms(ranked).items()
+            Histogram(layer=name, edges=h.edges, counts=h.counts) for name, h in gamma_histograms(whole).items()
         ),
         quantization=best.plan,
         manifests=manifests,

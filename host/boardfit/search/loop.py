@@ -1,12 +1,14 @@
 """The closed loop."""
 
 import hashlib
+import json
 import time
 from pathlib import Path
 from typing import Any
 
 from boardfit import devices
 from boardfit.models import Workload, load_workload
+from boardfit.models.user_code import code_digest
 from boardfit.runs import Result, load_result, open_run
 from boardfit.search import strategies
 from boardfit.search.context import Search
@@ -69,7 +71,7 @@ def _close_the_loop(search: Search, command: str) -> Result:
         trials = strategies.fastest(search, original, start)
     best = strategies.winner(search, original, trials)
     log(search, original, trials[-1], "stop")
-    return deliver(search, original, best, trials, command)
+    return deliver(search, original, start, best, trials, command)
 
 
 def read_job(job: Job | dict[str, Any] | Path | str) -> Job:
@@ -79,18 +81,21 @@ def read_job(job: Job | dict[str, Any] | Path | str) -> Job:
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def _identity(job: Job, workload: Workload, device: devices.Device) -> dict[str, str]:
-    """Content counts and paths do not, so a project that was moved still resumes."""
-    told = job.model_dump(mode="json", exclude={"model", "data", "task", "device"})
+    """The model and the data count by content. Defaults do not count, so a new setting disowns no earlier run."""
+    told = job.model_dump(mode="json", exclude_defaults=True, exclude={"model", "data", "task", "device"})
+    augment = job.data.augment.model_dump(mode="json", exclude_defaults=True)
     weights = job.student and job.student.weights
-    reached_by = {"name", "description", "ssh", "address", "token_file", "certificate"}
+    code = [job.student and job.student.source, job.export.forward, *job.export.replace.values()]
+    reached_by = {"name", "description", "ssh", "address", "token_file", "certificate", "reconnect_seconds"}
     parts = {
-        "the job's settings": (told, job.data.augment, weights and weights.is_file() and sha256(weights)),
+        "the job's settings": (told, augment, job.model.arguments),
+        "the files that it names": ([*map(code_digest, code)], weights and weights.is_file() and sha256(weights)),
         "the model or its data": workload.fingerprint,
-        "the device profile": device.profile.model_dump(mode="json", exclude=reached_by),
+        "the device profile": device.profile.model_dump(mode="json", exclude_defaults=True, exclude=reached_by),
         "the device or its runtime": (str(device.info.hardware), device.info.runtime.version),
     }
     return {part: _digest(value) for part, value in parts.items()}

@@ -66,7 +66,11 @@ def _examine(search: Search) -> Original:
     model, splits = search.workload.model, search.workload.splits
     with events.progress("Exporting the original"):
         file, export_s = _timed(lambda: search.export(model, None, search.original_file))
-    measurement, measure_s = _timed(lambda: search.measure(file, None))
+    _, convert_s = _timed(lambda: search.device.deployable(file))
+    measurement = search.measure(file, None)
+    # Added up and not timed, since waiting behind another caller is no part of what a measurement costs.
+    timing_s = max(1.0, measurement.samples * measurement.latency_ms.mean / 1000)
+    measure_s = convert_s + 2 * measurement.load_s + measurement.build_s + timing_s
     _check_provider(search, measurement)
     _check_time(search, measure_s)
 

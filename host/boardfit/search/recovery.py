@@ -11,6 +11,7 @@ from boardfit.scoring import Score, paired_drop
 from boardfit.search.context import Search
 from boardfit.search.preflight import Original
 from boardfit.search.students import Student, keep, model_of, once, plan_of, source_of
+from boardfit.spec import events
 from boardfit.spec.pruning import PruningPlan
 from boardfit.training import Distillation, Schedule, train
 from boardfit.training.sparsity import make_sparse
@@ -39,7 +40,10 @@ def schedule(
     by_default = _EPOCHS_WITHOUT_CLOCK if search.job.budget.minutes is None else _EPOCHS_WITH_CLOCK
     epochs = epochs or share * (settings.epochs or by_default)
     steps = math.ceil(epochs * len(search.workload.splits.train) / search.batch_size)
-    return Schedule(settings, steps, search.clock.allot(key, share, closing_s(search, original, student)))
+    seconds = search.clock.allot(key, share, closing_s(search, original, student))
+    if seconds == 0:
+        events.emit(events.Caution("`budget.minutes` left no time for a training. Raise it."))
+    return Schedule(settings, steps, seconds)
 
 
 def distillation(search: Search) -> Distillation:

@@ -67,6 +67,8 @@ class Job(Settings):
             raise ValueError(
                 "`budget` sets no limit. Add latency_ms, fps, speedup, size_mb, memory_mb or accuracy_drop."
             )
+        if self.search.input_sizes and not self.budget.limits_device:
+            raise ValueError("`search.input_sizes` needs a limit to fit. Add latency_ms, fps or speedup to `budget`.")
         return self
 
     @property

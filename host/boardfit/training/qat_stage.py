@@ -22,7 +22,7 @@ from boardfit.spec.settings import parse
 from boardfit.spec.training import DistillationSettings
 from boardfit.training.distillation import Distillation
 from boardfit.training.qat import train_quantized
-from boardfit.training.stages import _schedule
+from boardfit.training.stages import schedule_for
 from boardfit_core.errors import InputError
 
 
@@ -61,7 +61,7 @@ def quantize(
     if trains and not (isinstance(model, nn.Module) and precision == "int8"):
         raise InputError("`epochs` and `minutes` train a PyTorch model for INT8.", remedy="Leave them out.")
     data = () if data is None else data
-    calibration, schedule = _Inputs(data), _schedule(data, epochs, minutes, {}) if trains else None
+    calibration, schedule = _Inputs(data), schedule_for(data, epochs, minutes, {}) if trains else None
 
     with fitting.reach(devices.load_profile(device, ssh)) as board, tempfile.TemporaryDirectory() as folder:
         if not isinstance(model, nn.Module):

@@ -29,7 +29,7 @@ def finetune(
 
     `data` yields `(inputs, targets)`. Other keywords are those of the job file's `training` section.
     """
-    return train(model, as_batches(data), task or Classification(), _schedule(data, epochs, minutes, training))
+    return train(model, as_batches(data), task or Classification(), schedule_for(data, epochs, minutes, training))
 
 
 def distill(
@@ -50,7 +50,7 @@ def distill(
     task = task or Classification()
     term = Distillation(teacher, task, parse(DistillationSettings, own, origin="The call"))
     return train(
-        student, as_batches(data), task, _schedule(data, epochs, minutes, settings), [term], title="Distilling"
+        student, as_batches(data), task, schedule_for(data, epochs, minutes, settings), [term], title="Distilling"
     )
 
 
@@ -72,7 +72,7 @@ def sparsify(
     when that falls by more than `tolerated_drop`.
     """
     settings = parse(SparsitySettings, {"penalty": penalty, "tolerated_drop": tolerated_drop}, origin="The call")
-    schedule = _schedule(data, epochs, minutes, training)
+    schedule = schedule_for(data, epochs, minutes, training)
     before = score(model) if score else 0.0
 
     def drop_of(sparser: nn.Module) -> float:
@@ -81,7 +81,9 @@ def sparsify(
     return make_sparse(model, as_batches(data), task or Classification(), schedule, settings, drop_of)
 
 
-def _schedule(data: Iterable[Any], epochs: float | None, minutes: float | None, training: dict[str, Any]) -> Schedule:
+def schedule_for(
+    data: Iterable[Any], epochs: float | None, minutes: float | None, training: dict[str, Any]
+) -> Schedule:
     settings = parse(TrainingSettings, {"epochs": epochs, **training}, origin="The call")
     if "batch_size" in training:
         raise InputError("`batch_size` has no effect on your own loader.", remedy="Set it on the loader.")
