@@ -33,8 +33,8 @@ def optimize(
 
     # A slip in the job or a profile is reported before PyTorch takes its seconds to load.
     settings.load(Job, job)
-    profiles = [devices.load_profile(each, ssh=ssh) for each in device or ()] or [None]
-    names = [profile.name for profile in profiles if profile]
+    profiles = [devices.load_profile(each, ssh=ssh) for each in device or ()]
+    names = [profile.name for profile in profiles]
     if len(set(names)) < len(names):
         raise typer.BadParameter("Two devices have the same name, so their runs would share a folder.")
 
@@ -42,7 +42,7 @@ def optimize(
     from boardfit.cli import run_view
 
     results = []
-    for profile in profiles:
+    for profile in [*profiles] or [None]:
         folder = out / profile.name if out and profile and len(profiles) > 1 else out
         with terminal.showing_events(), events.listening(run_view.show_iteration):
             command = shlex.join(["boardfit", *sys.argv[1:]])

@@ -26,7 +26,7 @@ def title(result: CheckResult) -> str:
 
 
 def tally(results: Sequence[CheckResult]) -> str:
-    counts = Counter(result.outcome for result in results)
+    counts = Counter[str](result.outcome for result in results)
     words = {"passed": "passed", "failed": "failed", "error": "could not be checked"}
     return ", ".join(f"{counts[outcome]} {word}" for outcome, word in words.items() if counts[outcome])
 

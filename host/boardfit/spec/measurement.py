@@ -55,7 +55,7 @@ class MeasureOptions(Settings):
             "throughput_seconds": 1.0,
             "repeats": 0,
         }
-        return cls(**preset | changes)
+        return cls.model_validate(preset | changes)
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

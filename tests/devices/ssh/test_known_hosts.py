@@ -6,6 +6,8 @@ import pytest
 from boardfit.devices.endpoint import Refused
 from boardfit.devices.ssh.known_hosts import entries_for, verify
 
+SALT = "xnbD3YrdoaSrhfe93muGpYHy/is="
+
 KEY, OTHER = paramiko.ECDSAKey.generate(), paramiko.ECDSAKey.generate()
 
 
@@ -21,8 +23,8 @@ def line(names, key=KEY):
         ("pi,rock.lab", True),
         ("*.lab", True),
         ("ro?k.lab", True),
-        (paramiko.HostKeys.hash_host("rock.lab"), True),
-        (paramiko.HostKeys.hash_host("pi.lab"), False),
+        (paramiko.HostKeys.hash_host("rock.lab", salt=SALT), True),
+        (paramiko.HostKeys.hash_host("pi.lab", salt=SALT), False),
         ("|1|damaged", False),
         ("*.lab,!rock.lab", False),
         ("rock-lab", False),
