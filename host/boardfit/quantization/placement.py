@@ -70,7 +70,7 @@ def place(graph: ir.Graph, target: Target, keep_float: Collection[str] = ()) -> 
         scales = {nodes.name(value): nodes.name(value) for value in rounded}
     else:
         integer = _with_nodes_between(graph, layers, target)
-        scales = _shared_scales(graph, integer)
+        scales = _shared_scales(graph, integer, target)
     return Placement(target, frozenset(map(nodes.name, integer)), scales, tail)
 
 
@@ -136,7 +136,7 @@ def _with_nodes_between(graph: ir.Graph, layers: set[ir.Node], target: Target) -
     return integer
 
 
-def _shared_scales(graph: ir.Graph, integer: set[ir.Node]) -> dict[str, str]:
+def _shared_scales(graph: ir.Graph, integer: set[ir.Node], target: Target) -> dict[str, str]:
     leaders: dict[ir.Value, ir.Value] = {}
 
     def leader(value: ir.Value) -> ir.Value:
@@ -146,9 +146,8 @@ def _shared_scales(graph: ir.Graph, integer: set[ir.Node]) -> dict[str, str]:
 
     unrounded: set[ir.Value] = set()
     for node in filter(integer.__contains__, graph):
-        # A matrix product can give floats straight from its 32-bit sums, which spares the logits a rounding.
         gives_floats = nodes.op(node) in ("Gemm", "MatMul") and integer.isdisjoint(node.outputs[0].consumers())
-        if gives_floats or fused_clip(node):
+        if (gives_floats and target.sums_to_floats) or fused_clip(node):
             unrounded.add(node.outputs[0])
         sources = [leader(value) for value in nodes.activations(node) if value not in unrounded]
         for output in node.outputs:

@@ -23,6 +23,8 @@ class Target:
     """The operators that it runs in INT8 when their inputs and outputs are all quantized."""
     fuses: bool = False
     """It compiles a layer and what follows into one kernel, and a quantizer between them would split that kernel."""
+    sums_to_floats: bool = True
+    """A matrix product can give floats straight from its 32-bit sums, which spares the logits a rounding."""
     onnxruntime_cpu: bool = False
     widens_depthwise: bool = False
     folds_stem: bool = False
@@ -32,7 +34,9 @@ def target_of(recipe: Recipe) -> Target:
     if recipe.target.startswith(("tensorrt", "openvino")):
         return Target(_PRODUCTS | {"ConvTranspose"}, fuses=True)
     if recipe.target.startswith("rknn"):
-        return Target(_PRODUCTS | {"ConvTranspose"}, MOVERS | _ARITHMETIC | {"HardSwish", "HardSigmoid"})
+        # The toolkit runs a product in FP16 unless its output is quantized too.
+        between = MOVERS | _ARITHMETIC | {"HardSwish", "HardSigmoid"}
+        return Target(_PRODUCTS | {"ConvTranspose"}, between, sums_to_floats=False)
     x86 = recipe.target.startswith("x86")
     # Folding trades more multiplications for fewer taps. That has been measured to pay with VNNI alone.
     vnni = x86 and recipe.weight_bits == 8
