@@ -7,7 +7,7 @@ from onnx import helper
 from boardfit import graphs
 from boardfit.graphs import saturation
 from boardfit_core.errors import InputError
-from tests.graphs.small import chain, images, model_of
+from tests.graphs.small import chain, images, model_of, saved
 
 
 @given(st.integers(1, 5), st.lists(st.integers(1, 11), max_size=5), st.booleans())
@@ -69,3 +69,16 @@ def test_int8_is_exact_on_any_host_also_where_layers_share_weights(monkeypatch):
     for saturates in (saturation.saturates, lambda: True):
         monkeypatch.setattr("boardfit.graphs.host.saturates", saturates)
         np.testing.assert_array_equal(next(graphs.host_runner(model)([(brightest, brightest)])), 255 * 127 * 8)
+
+
+def test_images_run_side_by_side_give_the_same_outputs_in_the_same_order():
+    batches = [images(count, seed=count) for count in (1, 23, 4, 17)]
+    alone, together = (graphs.host_runner(chain(), threads=1, streams=streams)(batches) for streams in (1, 3))
+    for (expected,), (found,) in zip(alone, together, strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_the_structure_digest_ignores_weights_but_not_widths_or_operators(tmp_path):
+    models = chain(), chain(spoil="head"), chain(width=16), chain(activation="Tanh"), chain(batch=2)
+    first, *others = (graphs.structure_digest(saved(model, tmp_path / "model.onnx")) for model in models)
+    assert [digest == first for digest in others] == [True, False, False, False]

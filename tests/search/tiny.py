@@ -69,6 +69,7 @@ def job(project, budget, **sections):
         "training": {"epochs": 5, "batch_size": 16},
         "pruning": {"ranking_images": 48, "refit_images": 48},
         "quantization": {"images": 32},
+        "search": {"remember": False},
         **sections,
     }
 

@@ -7,6 +7,8 @@ from .divergence import LayerError as LayerError
 from .files import load_model as load_model
 from .files import save_model as save_model
 from .files import side_files as side_files
+from .files import structure_digest as structure_digest
+from .host import bulk_runner as bulk_runner
 from .host import host_runner as host_runner
 from .host import host_session as host_session
 from .names import module_in as module_in

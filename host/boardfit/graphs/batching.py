@@ -2,11 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
 from boardfit.spec.arrays import Arrays, Runner
 from boardfit_core.errors import InputError
+
+_AHEAD = 4
 
 
 def in_batches_of(size: int | None, runner: Runner) -> Runner:
@@ -32,6 +35,22 @@ def in_batches_of(size: int | None, runner: Runner) -> Runner:
                 count = counts.popleft()
                 yield outputs if count == size else _joined(gathered, size, count)
                 gathered = []
+
+    return run
+
+
+def side_by_side(streams: int, runner: Runner) -> Runner:
+    """`runner` on that many threads, in the batches' order. It reads a few batches ahead, and no further."""
+
+    def run(batches: Iterable[Arrays]) -> Iterator[Arrays]:
+        with ThreadPoolExecutor(streams) as pool:
+            running: deque[Future[Arrays]] = deque()
+            for batch in batches:
+                running.append(pool.submit(next, runner([batch])))
+                if len(running) > _AHEAD * streams:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
 
     return run
 

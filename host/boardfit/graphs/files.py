@@ -1,5 +1,6 @@
 """Reading and writing ONNX files, with the side files that hold their weights."""
 
+import hashlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -67,6 +68,18 @@ def tensors_in(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         sparse += attribute.sparse_tensors
     for tensor in sparse:
         yield from (tensor.values, tensor.indices)
+
+
+def structure_digest(path: Path) -> str:
+    """The same for files that differ only in the values of their weights."""
+    model = load_model(path, side_weights=False)
+    stored = [(tensor.name, tensor.data_type, tuple(tensor.dims)) for tensor in model.graph.initializer]
+    # Shapes, axes and the like are stored as weights are, and do decide the work.
+    indices = [tensor for tensor in model.graph.initializer if tensor.data_type == onnx.TensorProto.INT64]
+    digest = hashlib.sha256(repr(stored).encode())
+    for part in (*model.opset_import, *model.graph.input, *model.graph.node, *model.functions, *indices):
+        digest.update(part.SerializeToString())
+    return digest.hexdigest()
 
 
 def _subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:

@@ -1,5 +1,6 @@
 """Running a model on this machine for its outputs. Timing is the agent's job."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from boardfit.graphs.batching import in_batches_of
+from boardfit.graphs.batching import in_batches_of, side_by_side
 from boardfit.graphs.files import load_model
 from boardfit.graphs.saturation import is_exposed, saturates, unshared
 from boardfit.spec.arrays import Arrays, Runner
@@ -17,6 +18,8 @@ from boardfit_core.errors import InputError
 Model = Path | str | onnx.ModelProto
 
 _FATAL_ONLY = 4
+_MAX_STREAMS = 8
+"""Each holds activations of its own."""
 
 
 def host_session(model: Model, *, threads: int | None = None, optimize: bool = True) -> ort.InferenceSession:
@@ -42,13 +45,21 @@ def host_session(model: Model, *, threads: int | None = None, optimize: bool = T
         ) from error
 
 
-def host_runner(model: Model, *, threads: int | None = None, optimize: bool = True) -> Runner:
+def host_runner(model: Model, *, threads: int | None = None, optimize: bool = True, streams: int = 1) -> Runner:
     """Runs batches of any size, whatever batch the model was exported for. Floats take the model's own width."""
     session = host_session(model, threads=threads, optimize=optimize)
     ports = session.get_inputs()
     first = ports[0].shape[0] if ports and ports[0].shape else None
     size = first if isinstance(first, int) and first > 0 else None
-    return in_batches_of(size, single_runner(session, _named(model)))
+    runner = single_runner(session, _named(model))
+    return in_batches_of(size, side_by_side(streams, runner) if streams > 1 else runner)
+
+
+def bulk_runner(model: Model) -> Runner:
+    """For a whole data set. One image is too little work to share out, so each core takes images of its own."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    streams = min(cores, _MAX_STREAMS)
+    return host_runner(model, threads=cores - streams + 1, streams=streams)
 
 
 def single_runner(session: ort.InferenceSession, name: str) -> Runner:

@@ -149,10 +149,15 @@ class _Fitter:
                     exported = float_file(search, self._uncut)
                 else:
                     exported = search.export(cut.cutter.cut(cut.shape).model, self.size, search.run.scratch("cut.onnx"))
-                return probe(search, self.original, exported, self.size, precision, always_time=always_time)
+                # A search that is made again has already been misled once.
+                afresh = self.wariness > 1 or not search.job.search.remember
+                return probe(
+                    search, self.original, exported, self.size, precision, always_time=always_time, afresh=afresh
+                )
 
         return search.run.remember(self._name(cut, precision), Probe, work)
 
     def _log(self, cut: _Cut, precision: Precision, found: Probe, then: str) -> None:
-        decision = f"{found.standing(self.search.job.budget, self.wariness)}: {then}"
+        when = " when last timed" if found.remembered else ""
+        decision = f"{found.standing(self.search.job.budget, self.wariness)}{when}: {then}"
         self.search.run.log(self._name(cut, precision), found.as_iteration(cut.ratio, self._side, precision, decision))

@@ -7,6 +7,7 @@ from boardfit import quantization
 from boardfit.devices import verdict
 from boardfit.runs import Iteration
 from boardfit.search.context import Search
+from boardfit.search.memory import Timing, timing_of
 from boardfit.search.preflight import Original
 from boardfit.spec.budget import Budget, Limit
 from boardfit.spec.device import Record
@@ -25,6 +26,7 @@ class Probe(Record):
     speedup: float | None = None
     rejected: str = ""
     """Why this candidate cannot be delivered, whatever its figures."""
+    remembered: bool = False
 
     def limits(self, budget: Budget) -> list[Limit]:
         if self.measurement and self.speedup:
@@ -69,7 +71,14 @@ def new_fallback(original: Original, measurement: Measurement) -> str:
 
 
 def probe(
-    search: Search, original: Original, exported: Path, size: int | None, precision: Precision, *, always_time: bool
+    search: Search,
+    original: Original,
+    exported: Path,
+    size: int | None,
+    precision: Precision,
+    *,
+    always_time: bool,
+    afresh: bool,
 ) -> Probe:
     """Size is settled on the host: a file that is too large is timed only if `always_time`."""
     budget, file = search.job.budget, search.run.scratch(f"probe-{precision}.onnx")
@@ -79,16 +88,23 @@ def probe(
     size_bytes = search.device.deployable(file).stat().st_size
     if budget.size_mb and size_bytes > 1e6 * budget.size_mb and not always_time:
         return Probe(size_bytes=size_bytes)
-    try:
+
+    def measure() -> Timing:
         if budget.speedup:
             beside, measurement = search.measure_beside_original(file, size, quick=True)
         else:
             beside, measurement = original.measurement, search.measure(file, size)
+        speedup, original_ms = beside.latency_ms.p50 / measurement.latency_ms.p50, original.measurement.latency_ms.p50
+        return Timing(measurement=measurement.without_samples(), speedup=speedup, original_ms=original_ms)
+
+    try:
+        timing = measure() if afresh else timing_of(search, original, file, measure)
     except ModelFailed as error:
         return Probe(size_bytes=size_bytes, rejected=error.fact.rstrip("."))
     return Probe(
-        size_bytes=measurement.size_bytes,
-        measurement=measurement.without_samples(),
-        speedup=beside.latency_ms.p50 / measurement.latency_ms.p50,
-        rejected=new_fallback(original, measurement),
+        size_bytes=timing.measurement.size_bytes,
+        measurement=timing.measurement,
+        speedup=timing.speedup,
+        rejected=new_fallback(original, timing.measurement),
+        remembered=timing.remembered,
     )

@@ -25,6 +25,8 @@ class SearchSettings(Settings):
     step: Annotated[Share, Field(ge=0.01)] | None = None
     """Remove this share again and again, with a gentle fine-tuning each time."""
     seed: int = Field(default=0, ge=0, lt=2**31)
+    remember: bool = True
+    """Take the timings of shapes that an earlier run tried on this device."""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
