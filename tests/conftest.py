@@ -1,4 +1,6 @@
 import os
+import signal
+import socket
 import subprocess
 import sys
 
@@ -9,6 +11,9 @@ import boardfit  # noqa: F401  Before any test imports onnxruntime, since this t
 
 # The tests run side by side on tiny models, where threads would only wait for one another.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -31,5 +36,20 @@ def cli():
         done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
         assert "Traceback" not in done.stderr, done.stderr
         return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def torchrun():
+    """Runs a script or a module as two ranks on loopback."""
+
+    def run(*arguments, **options):
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            meeting = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+        command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *meeting, *map(str, arguments)]
+        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+        return subprocess.run(command, capture_output=True, text=True, timeout=600, env=environment, **options)
 
     return run

@@ -40,6 +40,13 @@ def optimize(
 
     from boardfit import search
     from boardfit.cli import run_view
+    from boardfit.training.team import joined
+
+    if not joined().leads:
+        # The first rank speaks for the run. torchrun would end it early if another exited with its verdict.
+        for profile in [*profiles] or [None]:
+            search.optimize(job, device=profile, ssh=ssh)
+        return
 
     results = []
     for profile in [*profiles] or [None]:

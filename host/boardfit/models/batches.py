@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
+from torch.utils.data import DistributedSampler
 
 from boardfit.spec.arrays import Arrays, Runner
 from boardfit_core.errors import InputError
@@ -98,7 +99,10 @@ class _Batches:
     loader: Iterable[Any]
 
     def __iter__(self) -> Iterator[TorchBatch]:
-        return map(as_batch, self.loader)
+        yield from map(as_batch, self.loader)
+        # Left alone, this sampler would give every pass the same order.
+        if isinstance(sampler := getattr(self.loader, "sampler", None), DistributedSampler):
+            sampler.set_epoch(sampler.epoch + 1)
 
     def __len__(self) -> int:
         if not isinstance(self.loader, Sized):

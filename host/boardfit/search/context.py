@@ -1,6 +1,6 @@
 """What every step of a search works with: the job, its data, the device and the run's folder."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,31 +10,22 @@ from torch import nn
 from boardfit import graphs
 from boardfit.devices import Device
 from boardfit.exporting import Exported, export_onnx
-from boardfit.models import Workload, student_source
 from boardfit.runs import RunFolder
 from boardfit.scoring import Score
 from boardfit.search.clock import Clock
+from boardfit.search.setting import Setting
 from boardfit.spec.arrays import Arrays
-from boardfit.spec.job import Job
 from boardfit.spec.measurement import Measurement, MeasureOptions
-from boardfit.spec.model import ModelSpec
 from boardfit.spec.recipes import Precision
 
 PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "int8")
 """From the most exact."""
 
-_VALUES_PER_BATCH = 32 * 3 * 192 * 192
-
 
 @dataclass
-class Search:
-    """An input size of None, here and in every step, is the original's."""
-
-    job: Job
-    workload: Workload
+class Search(Setting):
     device: Device
     run: RunFolder
-    _resized: dict[int, Workload] = field(default_factory=dict)
     _first_export: Exported | None = None
 
     @cached_property
@@ -46,19 +37,9 @@ class Search:
         offered = {recipe.precision for recipe in self.device.recipes()}
         return [precision for precision in PRECISIONS if precision in offered]
 
-    @cached_property
-    def student_source(self) -> ModelSpec:
-        assert self.job.student is not None
-        return student_source(self.job.student, self.workload)
-
     @property
     def original_size(self) -> int:
         return max(self.workload.example[0].shape[-2:])
-
-    @cached_property
-    def batch_size(self) -> int:
-        values = sum(tensor.numel() for tensor in self.workload.example)
-        return self.job.training.batch_size or max(2, min(32, _VALUES_PER_BATCH // values))
 
     @property
     def small_batch(self) -> int:
@@ -68,13 +49,6 @@ class Search:
     @property
     def original_file(self) -> Path:
         return self.run.path / "stages" / "original.onnx"
-
-    def at(self, size: int | None) -> Workload:
-        if size is None:
-            return self.workload
-        if size not in self._resized:
-            self._resized[size] = self.workload.at_size(size)
-        return self._resized[size]
 
     def sample(self, size: int | None) -> Arrays:
         """A real input, since a detector's latency depends on what it sees."""
@@ -123,6 +97,6 @@ class Search:
         self, file: Path, size: int | None, *, final: bool = False, limit: int | None = None, on_device: bool = False
     ) -> Score:
         workload = self.at(size)
-        runner = self.device.runner(self.device.deployable(file)) if on_device else graphs.host_runner(file)
+        runner = self.device.runner(self.device.deployable(file)) if on_device else graphs.bulk_runner(file)
         dataset = workload.splits.final if final else workload.splits.selection
         return workload.task.scorer.score(runner, dataset, limit=limit)

@@ -3,24 +3,27 @@
 import hashlib
 import json
 import time
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from boardfit import devices
 from boardfit.models import Workload, load_workload
 from boardfit.models.user_code import code_digest
 from boardfit.runs import Result, load_result, open_run
-from boardfit.search import strategies
+from boardfit.search import lessons, strategies
 from boardfit.search.context import Search
 from boardfit.search.delivery import deliver
 from boardfit.search.preflight import preflight
 from boardfit.search.recovery import starting_point
+from boardfit.search.setting import Setting
 from boardfit.search.trials import log
 from boardfit.spec import events, settings
 from boardfit.spec.files import sha256
 from boardfit.spec.job import Job
 from boardfit.spec.profile import Profile
 from boardfit.training.hardware import training_device
+from boardfit.training.team import joined
 from boardfit_core.errors import InputError
 
 
@@ -37,6 +40,7 @@ def optimize(
 
     `job` is a job file, or the same settings as a dict or a `Job`. A missed budget is no error: see `Result.met`.
     `command` is recorded in the result, and `started` is when `budget.minutes` began, by `time.monotonic`.
+    Under `torchrun`, every rank calls it and gets the result: the first searches, and all train.
     """
     started = time.monotonic() if started is None else started
     name = "run" if isinstance(job, Job | dict) else Path(job).stem
@@ -47,15 +51,23 @@ def optimize(
         )
     profile = devices.load_profile(device, ssh=ssh)
     training_device(job.training)
-    with devices.connect(profile) as connected:
-        workload = load_workload(job.model, job.data, job.task, job.metric)
-        identity = _identity(job, workload, connected)
+    team = joined()
+    with devices.connect(profile) if team.leads else nullcontext() as connected:
+        setting = Setting(job, load_workload(job.model, job.data, job.task, job.metric), team)
+        lessons.check_alike(setting)
+        if connected is None:
+            lessons.follow(setting)
+            return cast(Result, team.share(None))
+        identity = _identity(job, setting.workload, connected)
         folder = Path(out) if out else Path("runs") / f"{name}-{profile.name}-{_digest(identity)[:8]}"
         with open_run(folder, identity, started) as run:
             if run.is_finished:
                 events.emit(events.Notice(f"This run is already finished, in {folder}."))
-                return load_result(folder)
-            return _close_the_loop(Search(job, workload, connected, run), command)
+                result = load_result(folder)
+            else:
+                result = _close_the_loop(Search(job, setting.workload, team, connected, run), command)
+    lessons.dismiss(setting)
+    return team.share(result)
 
 
 def _close_the_loop(search: Search, command: str) -> Result:

@@ -1,20 +1,20 @@
 """The trainings of a search, each within its share of the time."""
 
 import math
-from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 
-from boardfit.models import TorchBatch, build_model, tensors_in, torch_runner
+from boardfit.models import build_model, tensors_in, torch_runner
 from boardfit.pruning import trace
 from boardfit.scoring import Score, paired_drop
+from boardfit.search import lessons
 from boardfit.search.context import Search
 from boardfit.search.preflight import Original
 from boardfit.search.students import Student, keep, model_of, once, plan_of, source_of
 from boardfit.spec import events
 from boardfit.spec.pruning import PruningPlan
-from boardfit.training import Distillation, Schedule, train
-from boardfit.training.sparsity import make_sparse
+from boardfit.training import Schedule
 from boardfit_core.errors import InputError
 
 _EPOCHS_WITHOUT_CLOCK = 20
@@ -39,22 +39,16 @@ def schedule(
     settings = search.job.training
     by_default = _EPOCHS_WITHOUT_CLOCK if search.job.budget.minutes is None else _EPOCHS_WITH_CLOCK
     epochs = epochs or share * (settings.epochs or by_default)
-    steps = math.ceil(epochs * len(search.workload.splits.train) / search.batch_size)
+    steps = math.ceil(epochs * len(search.workload.splits.train) / (search.batch_size * search.team.size))
     seconds = search.clock.allot(key, share, closing_s(search, original, student))
     if seconds == 0:
         events.emit(events.Caution("`budget.minutes` left no time for a training. Raise it."))
     return Schedule(settings, steps, seconds)
 
 
-def distillation(search: Search) -> Distillation:
-    return Distillation(search.workload.model, search.workload.task, search.job.distillation)
-
-
-def training_batches(search: Search, student: Student, key: str) -> Iterator[TorchBatch]:
-    """Seeded by the job and the training's name, so that no two trainings of a run see the same order."""
-    workload, seed = search.at(student.size), search.job.search.seed + sum(key.encode())
-    torch.manual_seed(seed)
-    return workload.task.training_batches(workload.splits.train, search.batch_size, seed)
+def _lesson(search: Search, student: Student, name: str, planned: Schedule) -> lessons.Lesson:
+    title = f"Distilling ratio {student.ratio:.3f}"
+    return lessons.Lesson(name, title, planned, student.size, student.other_architecture, plan_of(search, student))
 
 
 def recover(search: Search, original: Original, student: Student, name: str, share: float, rate: float = 1) -> Student:
@@ -62,18 +56,11 @@ def recover(search: Search, original: Original, student: Student, name: str, sha
 
     def work() -> Student:
         search.run.begin_training()
-        planned = schedule(search, original, student, name, share)
-        model = train(
-            model_of(search, student),
-            training_batches(search, student, name),
-            search.workload.task,
-            Schedule(planned.settings, planned.steps, planned.seconds, rate),
-            [distillation(search)],
-            checkpoint=search.run.scratch(f"{name}-{student.sha256[:12]}.checkpoint"),
-            title=f"Distilling ratio {student.ratio:.3f}",
-        )
+        lesson = _lesson(search, student, name, replace(schedule(search, original, student, name, share), rate=rate))
+        checkpoint = search.run.scratch(f"{name}-{student.sha256[:12]}.checkpoint")
+        model = lessons.lead(search, lesson, model_of(search, student), checkpoint=checkpoint)
         cut_as = student.cut_as or (student if student.ratio else None)
-        return keep(search, name, model, plan_of(search, student), student, cut_as=cut_as, trained=True)
+        return keep(search, name, model, lesson.plan, student, cut_as=cut_as, trained=True)
 
     return once(search, name, work)
 
@@ -112,13 +99,7 @@ def _sparse(search: Search, original: Original, student: Student) -> Student:
         return task.scorer.score(torch_runner(model), selection, limit=original.selection.samples)
 
     before = original.selection if student.is_original else score(dense)
-    model = make_sparse(
-        dense,
-        training_batches(search, student, "sparse"),
-        task,
-        schedule(search, original, student, "sparse", 0.35, epochs=settings.epochs),
-        settings,
-        lambda sparser: paired_drop(before, score(sparser)).points,
-        [] if search.workload.splits.train.labelled else [distillation(search)],
-    )
+    planned = schedule(search, original, student, lessons.SPARSE, 0.35, epochs=settings.epochs)
+    lesson = _lesson(search, student, lessons.SPARSE, planned)
+    model = lessons.lead(search, lesson, dense, drop_of=lambda sparser: paired_drop(before, score(sparser)).points)
     return keep(search, "sparse", model, PruningPlan(), student, trained=True)

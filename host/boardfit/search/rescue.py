@@ -63,10 +63,10 @@ def rescue(search: Search, original: Original, trial: Trial, *, wary: bool = Fal
             _, plan = train_quantized(
                 model_of(search, student),
                 search.at(student.size).example,
-                recovery.training_batches(search, student, key),
+                search.training_batches(student.size, key),
                 search.workload.task,
                 recovery.schedule(search, original, student, key, _QAT_SHARE),
-                [recovery.distillation(search)],
+                [search.distillation()],
                 dest=file,
                 recipe=trial.plan.recipe,
                 calibration=calibration(search, student),

@@ -1,13 +1,11 @@
 """The models that a search makes on its way. Each is a snapshot in the run's folder, and a record of its past."""
 
-import copy
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from boardfit.models import build_model
 from boardfit.models.snapshots import load_snapshot, save_snapshot, snapshot_plan
 from boardfit.search.context import Search
 from boardfit.spec.device import Record
@@ -72,10 +70,7 @@ def plan_of(search: Search, student: Student) -> PruningPlan:
 
 def model_of(search: Search, student: Student) -> nn.Module:
     """A model of the caller's own. What the user froze to train the original is free to learn here."""
-    if student.other_architecture:
-        model = build_model(source_of(search, True), weights=False)
-    else:
-        model = copy.deepcopy(search.workload.model)
+    model = search.unpruned(student.other_architecture)
     if student.name != ORIGINAL:
         model = load_snapshot(snapshot_of(search, student.name), model)
     return model.requires_grad_(True).eval()

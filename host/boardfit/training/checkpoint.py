@@ -1,6 +1,7 @@
 """A training's last sound state: in memory to go back to, and on disk to resume from."""
 
 import copy
+import io
 import pickle
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from torch import nn
 from boardfit.spec import events
 from boardfit.spec.files import atomic
 from boardfit.training.optimizer import Optimizer
+from boardfit.training.team import Team
 
 _FORMAT = 1
 _WRITE_EVERY_S = 20
@@ -37,16 +39,18 @@ class Checkpoint:
         self._state: dict[str, Any] = copy.deepcopy({"weights": self._trained.state_dict(), "optimizers": optimizers})
         if self._path and position.seconds >= self._written_s + _WRITE_EVERY_S:
             self._written_s = position.seconds
-            with atomic(self._path) as scratch, scratch.open("wb") as file:
-                torch.save({"format": _FORMAT, "position": tuple(position), **self._state}, file)
+            # Writing for itself, torch would hide a full disk behind an error of its own.
+            torch.save({"format": _FORMAT, "position": tuple(position), **self._state}, content := io.BytesIO())
+            with atomic(self._path) as scratch:
+                scratch.write_bytes(content.getbuffer())
 
     def restore(self) -> None:
         self._trained.load_state_dict(self._state["weights"])
         for part, state in zip(self._optimizer.parts, copy.deepcopy(self._state["optimizers"]), strict=True):
             part.load_state_dict(state)
 
-    def resume(self) -> Position:
-        """Take up the state on disk, if there is one."""
+    def resume(self, team: Team) -> Position:
+        """Take up the state on the first rank's disk, if there is one."""
         if self._path and self._path.exists():
             fresh = self._state
             try:
@@ -59,4 +63,7 @@ class Checkpoint:
                 events.emit(events.Caution(f"{self._path} is damaged, so this training starts again."))
                 self._state = fresh
                 self.restore()
+        if (resumed := team.share((self.position, self._state) if self.position.steps else None)) and not team.leads:
+            self.position, self._state = resumed
+            self.restore()
         return self.position

@@ -18,6 +18,7 @@ from boardfit.training.hardware import compute_dtype, training_device
 from boardfit.training.heap import reusing_memory
 from boardfit.training.optimizer import Optimizer
 from boardfit.training.schedule import Schedule
+from boardfit.training.team import ALONE, Team
 from boardfit.training.terms import Term
 from boardfit_core.errors import InputError
 
@@ -34,11 +35,12 @@ def train(
     *,
     checkpoint: Path | None = None,
     title: str = "Training",
+    team: Team = ALONE,
 ) -> nn.Module:
     """Return a trained copy of `model`, in eval mode and on the device that `model` is on.
 
     `batches` is gone through as often as the schedule needs. Given `checkpoint`, the state is saved there every
-    minute, and a later call carries on from it.
+    minute, and a later call carries on from it. Every rank of `team` makes this call, each with batches of its own.
     """
     started = time.monotonic()
     home = next(model.parameters()).device
@@ -53,29 +55,31 @@ def train(
     with reusing_memory(), ExitStack() as stack:
         for term in terms:
             stack.enter_context(term.attached(student, first))
-        trained = nn.ModuleList([student, *terms]).train()
+        trained = _Objective(student, task, terms).train()
+        loss_of = team.synchronized(trained)
         optimizer = Optimizer(trained, schedule.settings, torch.bfloat16 if dtype == torch.bfloat16 else torch.float32)
         scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
-        saved = Checkpoint(trained, optimizer, checkpoint)
-        at = saved.resume()
+        saved = Checkpoint(trained, optimizer, checkpoint if team.leads else None)
+        at = saved.resume(team)
         started -= at.seconds
         report = stack.enter_context(events.progress(title, 1))
         mean_loss = math.nan
 
         for batch in itertools.chain([first], stream):
-            done = schedule.done(at.steps, time.monotonic() - started)
+            seconds = team.mean(time.monotonic() - started)
+            done = schedule.done(at.steps, seconds)
             if done >= 1:
                 break
             with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-                loss = _loss(student, batch, task, terms)
-            if not math.isfinite(value := loss.item()):
+                loss = loss_of(batch)
+            if not math.isfinite(value := team.mean(loss.item())):
                 at = _recover(saved, at)
                 continue
-            if int(done * 10) > at.tenths or time.monotonic() - started > saved.position.seconds + _SAVE_EVERY_S:
+            if int(done * 10) > at.tenths or seconds > saved.position.seconds + _SAVE_EVERY_S:
                 # A finite loss has just shown these weights to be sound.
                 for term in terms if int(done * 10) > at.tenths else ():
                     term.review()
-                at = at._replace(tenths=int(done * 10), seconds=time.monotonic() - started)
+                at = at._replace(tenths=int(done * 10), seconds=seconds)
                 saved.keep(at)
             optimizer.set_rate(schedule.rate_at(done) * 0.5**at.divergences)
             scaler.scale(loss).backward()
@@ -88,17 +92,31 @@ def train(
             report(done, f"step {at.steps}, loss {mean_loss:.3f}")
         if not all(parameter.isfinite().all() for parameter in student.parameters()):
             saved.restore()
+        # Each rank's last batch has moved its own BatchNorm statistics.
+        if team.size > 1:
+            student.load_state_dict(team.share({key: value.cpu() for key, value in student.state_dict().items()}))
     return _laid_out(student, torch.contiguous_format).to(home).eval()
 
 
-def _loss(model: nn.Module, batch: TorchBatch, task: Task, terms: Sequence[Term]) -> torch.Tensor:
-    outputs, own = task.step(model, batch)
-    if own is None and not terms:
-        raise InputError("These batches have no labels to learn from.", remedy="Give labels, or distil from a teacher.")
-    parts = [term.loss(model, batch, outputs) for term in terms]
-    if own is not None:
-        parts.append(own * math.prod(term.label_weight for term in terms))
-    return torch.stack([part.float() for part in parts]).sum()
+class _Objective(nn.Module):
+    """All that is trained, as one module from a batch to its loss: DistributedDataParallel wraps one call."""
+
+    def __init__(self, model: nn.Module, task: Task, terms: Sequence[Term]) -> None:
+        super().__init__()
+        self.parts = nn.ModuleList([model, *terms])
+        self._given = model, task, terms
+
+    def forward(self, batch: TorchBatch) -> torch.Tensor:
+        model, task, terms = self._given
+        outputs, own = task.step(model, batch)
+        if own is None and not terms:
+            raise InputError(
+                "These batches have no labels to learn from.", remedy="Give labels, or distil from a teacher."
+            )
+        parts = [term.loss(model, batch, outputs) for term in terms]
+        if own is not None:
+            parts.append(own * math.prod(term.label_weight for term in terms))
+        return torch.stack([part.float() for part in parts]).sum()
 
 
 def _recover(saved: Checkpoint, at: Position) -> Position:

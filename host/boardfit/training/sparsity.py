@@ -12,6 +12,7 @@ from boardfit.spec import events
 from boardfit.spec.training import SparsitySettings
 from boardfit.training.loop import train
 from boardfit.training.schedule import Schedule
+from boardfit.training.team import ALONE, Team
 from boardfit.training.terms import Term
 from boardfit_core.errors import InputError
 
@@ -45,10 +46,12 @@ def make_sparse(
     settings: SparsitySettings,
     drop_of: Callable[[nn.Module], float],
     terms: Iterable[Term] = (),
+    team: Team = ALONE,
 ) -> nn.Module:
     """Train in four parts, and correct the penalty after each.
 
     `drop_of` gives the points that a model has lost. A part that loses too many is undone.
+    Only the first rank of `team` asks it.
     """
     if not gammas(model):
         raise InputError(
@@ -63,9 +66,9 @@ def make_sparse(
     penalty, too_high, at_first = settings.penalty, float("inf"), _mean_gamma(model)
     for number in range(1, _PARTS + 1):
         title = f"Sparsity training {number}/{_PARTS}"
-        sparser = train(model, batches, task, part, [GammaPenalty(penalty), *terms], title=title)
+        sparser = train(model, batches, task, part, [GammaPenalty(penalty), *terms], title=title, team=team)
         said = f"With a penalty of {penalty:.2g}"
-        if (drop := drop_of(sparser)) > settings.tolerated_drop:
+        if (drop := team.share(drop_of(sparser) if team.leads else 0.0)) > settings.tolerated_drop:
             too_high, penalty = penalty, penalty / 3
             events.emit(events.Notice(f"{said} the score fell {drop:.1f} points. Going back, with {penalty:.2g}."))
             continue

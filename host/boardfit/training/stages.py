@@ -13,6 +13,7 @@ from boardfit.training.distillation import Distillation
 from boardfit.training.loop import train
 from boardfit.training.schedule import Schedule
 from boardfit.training.sparsity import make_sparse
+from boardfit.training.team import joined
 from boardfit_core.errors import InputError
 
 
@@ -29,7 +30,8 @@ def finetune(
 
     `data` yields `(inputs, targets)`. Other keywords are those of the job file's `training` section.
     """
-    return train(model, as_batches(data), task or Classification(), schedule_for(data, epochs, minutes, training))
+    schedule = schedule_for(data, epochs, minutes, training)
+    return train(model, as_batches(data), task or Classification(), schedule, team=joined())
 
 
 def distill(
@@ -49,9 +51,8 @@ def distill(
     own = {key: settings.pop(key) for key in DistillationSettings.model_fields if key in settings}
     task = task or Classification()
     term = Distillation(teacher, task, parse(DistillationSettings, own, origin="The call"))
-    return train(
-        student, as_batches(data), task, schedule_for(data, epochs, minutes, settings), [term], title="Distilling"
-    )
+    schedule = schedule_for(data, epochs, minutes, settings)
+    return train(student, as_batches(data), task, schedule, [term], title="Distilling", team=joined())
 
 
 def sparsify(
@@ -78,7 +79,7 @@ def sparsify(
     def drop_of(sparser: nn.Module) -> float:
         return before - score(sparser) if score else 0.0
 
-    return make_sparse(model, as_batches(data), task or Classification(), schedule, settings, drop_of)
+    return make_sparse(model, as_batches(data), task or Classification(), schedule, settings, drop_of, team=joined())
 
 
 def schedule_for(
