@@ -43,6 +43,8 @@ def main():
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--within", type=float, default=6, help="seconds after the run opens its folder")
     arguments, draw = parser.parse_args(), random.Random(0)
+    # As a background job, this process and its children would ignore Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     kills = runs = 0
     last_steps = set()
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,0 +1,34 @@
+"""boardfit's side: the command as a user types it, with nothing remembered from other runs, timed from outside."""
+
+import json
+import subprocess
+import time
+
+import yaml
+
+from benchmarks import imagenette
+from benchmarks.contest.arena import Point
+from benchmarks.loop import BOARDFIT
+
+
+def run(arena, work, speedup, *, sizes=(), seconds=None, seed=0):
+    seconds, side = seconds or arena.seconds, "boardfit, sizes open" if sizes else "boardfit"
+    label = f"aimed at {speedup:.1f}x in {seconds:.0f} s, seed {seed}"
+    folder = work / arena.name / f"{side}, {label}"
+    if not (folder / "seconds").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        # The accuracy is what the contest reads, so its budget is left wide open.
+        budget = {"speedup": round(speedup, 1), "accuracy_drop": 100, "minutes": seconds / 60}
+        search = {"seed": seed, "input_sizes": [*sizes], "remember": False}
+        job = arena.settings | {"device": "cpu", "budget": budget, "search": search}
+        (folder / "job.yaml").write_text(yaml.safe_dump(job))
+        started = time.monotonic()
+        done = subprocess.run([*BOARDFIT, "optimize", "job.yaml", "--out", "run"], cwd=folder)
+        if done.returncode not in (0, 1):
+            raise SystemExit(done.returncode)
+        (folder / "seconds").write_text(str(time.monotonic() - started))
+    result = json.loads((folder / "run/result.json").read_text())
+    size, file = result["stages"][-1]["input_size"] or imagenette.SIZE, folder / "run" / result["best"]["model"]
+    probes = sum(row["metric"] is None and row["precision"] == "int8" for row in result["iterations"])
+    label += f", {probes} INT8 probes"
+    return Point(side, label, file, size, float((folder / "seconds").read_text()), result["best"]["metric"])
