@@ -36,7 +36,7 @@ def test_a_measurement_says_what_ran_where_and_survives_json(device, small):
     assert measurement.outputs.agrees and measurement.outputs.error < 1e-6
     assert measurement.device.software["onnxruntime"] == onnxruntime.__version__
     assert 0 <= (datetime.now(UTC) - datetime.fromisoformat(measurement.measured_at)).total_seconds() < 600
-    assert Measurement.from_json(json.loads(json.dumps(measurement.to_json(), allow_nan=False))) == measurement
+    assert Measurement.model_validate(json.loads(json.dumps(measurement.to_json(), allow_nan=False))) == measurement
 
 
 def test_the_opset_limit_is_the_highest_that_the_runtime_loads(device, tmp_path):

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
+from pydantic import TypeAdapter
 
 from boardfit import InputError, graphs
 from boardfit.quantization import convert
@@ -29,7 +30,7 @@ def test_each_target_gets_a_valid_file_that_agrees_with_float(source, dest, reci
     assert 1e-4 < error(source, dest) < 0.05
     assert plan.int8_share == 1
     assert graphs.inspect(dest).ir_version <= recipe.max_ir_version
-    assert QuantizationPlan.from_json(plan.to_json()) == plan
+    assert TypeAdapter(QuantizationPlan).validate_python(plan.to_json()) == plan
 
 
 @pytest.mark.parametrize("recipe", [VNNI, AVX2], ids=lambda recipe: recipe.target)

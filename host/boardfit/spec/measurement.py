@@ -161,7 +161,3 @@ class Measurement(Record):
 
     def to_json(self, *, timings: bool = True) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude=None if timings else {"rounds_ms", "rounds_own_ms"})
-
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Self:
-        return cls.model_validate(document)

@@ -98,7 +98,3 @@ class QuantizationPlan:
 
     def to_json(self) -> dict[str, Any]:
         return TypeAdapter(type(self)).dump_python(self, mode="json")
-
-    @classmethod
-    def from_json(cls, document: Any) -> Self:
-        return TypeAdapter(cls).validate_python(document)
