@@ -48,7 +48,3 @@ def efficientnet_b0() -> nn.Module:
 
 def deit_tiny() -> nn.Module:
     return pretrained("deit_tiny_patch16_224.fb_in1k", img_size=SIZE)
-
-
-def mobilenet_v2_050() -> nn.Module:
-    return pretrained("mobilenetv2_050.lamb_in1k")

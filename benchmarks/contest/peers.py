@@ -23,7 +23,7 @@ RATES = {"resnet18": (1e-4, 3e-4, 1e-3)}
 OTHER_RATES = (3e-4, 1e-3, 3e-3)
 POINTS_PER_DOUBLING = 4
 """What the peer's curve gives up for twice the speed. Tuning weighs the two by it, since a global cut changes both."""
-STOCK = ("mobilenet_v3_small", "mobilenet_v2_050")
+STOCK = ("mobilenet_v3_small", "mobilenet_v2")
 
 
 class Recipe(NamedTuple):

@@ -27,9 +27,9 @@ def closing_s(search: Search, original: Original, student: Student) -> float:
     """About how long it takes to quantize, prove, score and deliver `student` once it is trained."""
     final, selection = original.final.samples, original.selection.samples
     inferences = 2.6 * final + 0.6 * selection + _QUANTIZING_PASSES * search.job.quantization.images
-    on_host = inferences * original.image_s * min(1.0, student.work_share + 0.1) + 2 * original.export_s
+    on_host = inferences * original.image_s * min(1.0, student.work_share + 0.1) + original.export_s / 2
     on_device = 3 * original.measure_s + 2 * search.options(quick=False).max_seconds
-    return 1.15 * (on_host + on_device) + 4
+    return 1.1 * (on_host + on_device) + 3
 
 
 def schedule(
