@@ -73,7 +73,8 @@ class Search(Setting):
         budget = self.job.budget
         seconds = 0.8 if quick else min(10.0, max(0.5, self.clock.total_s / 100))
         values: dict[str, Any] = {
-            "percentile": max(90, budget.percentile) if budget.latency_ms else 90,
+            # A speed-up goes by medians, and a slow original takes seconds to back a higher percentile.
+            "percentile": max(90, budget.percentile) if budget.latency_ms else 50 if quick and budget.speedup else 90,
             "streams": budget.streams,
             # Each turn starts with cold caches, so short turns would read slower than the model does alone.
             "round_seconds": seconds / 8,
