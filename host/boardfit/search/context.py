@@ -21,11 +21,15 @@ from boardfit.spec.recipes import Precision
 PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "int8")
 """From the most exact."""
 
+_SLOW_MS = 150
+
 
 @dataclass
 class Search(Setting):
     device: Device
     run: RunFolder
+    original_ms: float = 0
+    """Known once the preflight is done."""
     _first_export: Exported | None = None
 
     @cached_property
@@ -73,8 +77,7 @@ class Search(Setting):
         budget = self.job.budget
         seconds = 0.8 if quick else min(10.0, max(0.5, self.clock.total_s / 100))
         values: dict[str, Any] = {
-            # A speed-up goes by medians, and a slow original takes seconds to back a higher percentile.
-            "percentile": max(90, budget.percentile) if budget.latency_ms else 50 if quick and budget.speedup else 90,
+            "percentile": self._percentile(quick),
             "streams": budget.streams,
             # Each turn starts with cold caches, so short turns would read slower than the model does alone.
             "round_seconds": seconds / 8,
@@ -83,6 +86,12 @@ class Search(Setting):
             return MeasureOptions.quick(**values)
         lengths = {"min_seconds": min(2.0, seconds / 2), "max_seconds": seconds, "max_warmup_seconds": seconds / 4}
         return MeasureOptions.model_validate(values | lengths | {"compare_outputs": True})
+
+    def _percentile(self, quick: bool) -> int:
+        """The highest to back, however long that takes: a model of seconds needs minutes for the 90th."""
+        if self.job.budget.latency_ms:
+            return max(90, self.job.budget.percentile)
+        return 50 if quick or self.original_ms > _SLOW_MS else 90
 
     def measure(self, file: Path, size: int | None, *, quick: bool = True) -> Measurement:
         return self.device.measure(self.device.deployable(file), self.options(quick=quick), inputs=self.sample(size))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from boardfit.devices import verdict
+from boardfit.report.figures import figure
 from boardfit.scoring import Score
 from boardfit.search.context import Search
 from boardfit.search.students import ORIGINAL, Student, keep
@@ -47,9 +48,10 @@ def preflight(search: Search) -> Original:
         lambda found: search.original_file.exists() and sha256(search.original_file) == found.sha256,
     )
     measured, score = original.measurement, original.selection
+    search.original_ms = measured.latency_ms.p50
     events.emit(
         events.Notice(
-            f"The original: {measured.latency_ms.p50:.3g} ms and {measured.size_bytes / 1e6:.3g} MB on "
+            f"The original: {figure(search.original_ms)} ms and {figure(measured.size_bytes / 1e6)} MB on "
             f"{search.device.profile.name} ({measured.provider.active}), "
             f"{score.metric} {score.value:.2f} on {score.samples:,} selection images."
         )
