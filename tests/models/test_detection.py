@@ -230,6 +230,7 @@ def test_a_detector_goes_through_the_whole_loop_and_is_scored_on_the_delivered_f
     assert result.met and result.compression > 1.2
     assert result.best.metric == pytest.approx(delivered.value) and delivered.value > 10
     assert json.loads((tmp_path / "run/manifest.json").read_text())["decoding"]["scores"] == "centred"
+    assert "Average precision by class" in (tmp_path / "run/report.html").read_text()
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -74,3 +74,11 @@ def test_each_resample_scores_what_the_evaluator_gives_those_images(metric):
         drawn = np.repeat(np.arange(8), counts)
         direct = average_precision([detections[i] for i in drawn], [truths[i] for i in drawn], CLASSES, metric)
         assert resampled[index] == pytest.approx(direct.value, abs=1e-3)
+
+
+def test_each_class_has_the_interval_of_its_own_average_precision():
+    truths = [boxes_from([(0, 0, 10, 10, 0, False), (20, 20, 30, 30, 1, False)])] * 20
+    dent, crack = (0, 0, 10, 10, 0, 0.9), (20, 20, 30, 30, 1, 0.9)
+    intervals = average_precision([found(dent, crack), found(crack)] * 10, truths, CLASSES).class_intervals
+    assert intervals["crack"] == pytest.approx((100, 100))
+    assert intervals["dent"] == pytest.approx((30, 70), abs=6)

@@ -56,3 +56,8 @@ def test_where_lower_is_better_a_rise_is_a_drop():
 def test_a_metric_of_another_task_is_refused():
     with pytest.raises(InputError, match="Use top1 or balanced_accuracy"):
         ClassificationScorer("map50")
+
+
+def test_a_recalls_interval_is_wilsons():
+    score = scored([0] * 8 + [1] * 2, [0] * 10)
+    assert score.class_intervals["good"] == pytest.approx((49.0, 94.3), abs=0.1)

@@ -9,7 +9,7 @@ import pytest
 import boardfit
 from boardfit.report import tables
 from boardfit.report.figures import figure
-from boardfit.report.pages import recall_interval, write_measurements_page
+from boardfit.report.pages import write_measurements_page
 from boardfit.runs import Iteration, load_details, load_result
 from boardfit.runs.rollback import export_choice
 from boardfit.spec.files import sha256
@@ -67,7 +67,3 @@ def test_the_front_holds_what_nothing_beats_in_both_latency_and_score():
     ]
     assert [row.number for row in tables.front(rows, higher_is_better=True)] == [0, 2]
     assert [row.number for row in tables.front(rows, higher_is_better=False)] == [0, 1]
-
-
-def test_a_recalls_interval_is_wilsons():
-    assert recall_interval(80, 10) == pytest.approx((49.0, 94.3), abs=0.1)

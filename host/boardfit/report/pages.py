@@ -1,6 +1,5 @@
 """The HTML pages: one self-contained file each, with no script and nothing fetched."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,14 +13,6 @@ from boardfit.spec.files import write_text
 from boardfit.spec.measurement import Measurement
 
 
-def recall_interval(recall: float, samples: int) -> tuple[float, float]:
-    """Wilson's 95% interval, in points."""
-    share, z2 = recall / 100, 1.96**2
-    centre = (share + z2 / (2 * samples)) / (1 + z2 / samples)
-    half = math.sqrt(z2 * (share * (1 - share) / samples + z2 / (4 * samples**2))) / (1 + z2 / samples)
-    return 100 * max(0.0, centre - half), 100 * min(1.0, centre + half)
-
-
 def _write(path: Path, template: str, **values: Any) -> None:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("boardfit.report"),
@@ -30,7 +21,7 @@ def _write(path: Path, template: str, **values: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.globals.update(plots=plots, tables=tables, verdict=verdict, recall_interval=recall_interval)
+    pages.globals.update(plots=plots, tables=tables, verdict=verdict)
     pages.filters.update(figure=figures.figure, points=figures.points, duration=figures.duration)
     write_text(path, pages.get_template(template).render(values))
 

@@ -1,5 +1,6 @@
 """Top-1 and balanced accuracy."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,11 +43,20 @@ class ClassificationScorer(Scorer):
             samples=len(hits),
             per_class=dict(zip(names, recalls.tolist(), strict=True)),
             class_samples=dict(zip(names, counts.tolist(), strict=True)),
+            class_intervals=dict(zip(names, map(_wilson, recalls.tolist(), counts.tolist()), strict=True)),
             others=values,
             chance=_chance(counts, balanced),
             sample_points=100 / len(hits),
             resampled=_resampled(hits, groups if balanced else np.zeros_like(groups)),
         )
+
+
+def _wilson(recall: float, samples: int) -> tuple[float, float]:
+    """A recall's 95% interval, in points. Unlike a bootstrap's, it is not empty where every sample is right."""
+    share, z2 = recall / 100, 1.96**2
+    centre = (share + z2 / (2 * samples)) / (1 + z2 / samples)
+    half = math.sqrt(z2 * (share * (1 - share) / samples + z2 / (4 * samples**2))) / (1 + z2 / samples)
+    return 100 * max(0.0, centre - half), 100 * min(1.0, centre + half)
 
 
 def _chance(counts: np.ndarray, balanced: bool) -> float | None:

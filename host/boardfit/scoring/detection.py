@@ -13,7 +13,7 @@ from pycocotools.cocoeval import COCOeval
 
 from boardfit.data.boxes import Boxes
 from boardfit.scoring.decoding import Decoding, Detections
-from boardfit.scoring.scores import Score, Scorer, resample_counts
+from boardfit.scoring.scores import Score, Scorer, interval_around, resample_counts
 from boardfit.spec.arrays import Arrays
 from boardfit_core.errors import InputError
 
@@ -53,15 +53,20 @@ def average_precision(
     evaluation = _evaluate(found, truths, present)
     by_overlap = 100 * evaluation.eval["precision"][..., 0, 0].mean(1)
     by_class = {"map50": by_overlap[0], "map": by_overlap.mean(0)}
+    per_class = {classes[label]: float(value) for label, value in zip(present, by_class[metric], strict=True)}
+    table = _resampled(evaluation, len(truths), 1 if metric == "map50" else len(by_overlap))
+    drawn = {name: row[np.isfinite(row)] for name, row in zip(per_class, table, strict=True)}
     return Score(
         metric=metric,
         value=float(by_class[metric].mean()),
         samples=len(truths),
-        per_class={classes[label]: float(value) for label, value in zip(present, by_class[metric], strict=True)},
+        per_class=per_class,
+        class_metric="average precision",
+        class_intervals={name: interval_around(drawn[name], value) for name, value in per_class.items()},
         class_samples={classes[label]: int(counts[label]) for label in present},
         others={name: float(values.mean()) for name, values in by_class.items() if name != metric},
         chance=0.0,
-        resampled=_resampled(evaluation, len(truths), 1 if metric == "map50" else len(by_overlap)),
+        resampled=tuple((np.nansum(table, 0) / np.maximum(np.isfinite(table).sum(0), 1)).round(4).tolist()),
     )
 
 
@@ -119,13 +124,12 @@ class _Ranking:
         return np.where(objects > 0, 100 * total / overlaps, np.nan)
 
 
-def _resampled(evaluation: Any, images: int, overlaps: int) -> tuple[float, ...]:
+def _resampled(evaluation: Any, images: int, overlaps: int) -> np.ndarray:
+    """A row for each class, in the order of their labels, and a column for each resample."""
     by_class: dict[int, list[dict[str, Any]]] = {}
     for match in filter(None, evaluation.evalImgs):
         by_class.setdefault(match["category_id"], []).append(match)
-    rankings = [_Ranking(matches, images) for matches in by_class.values()]
-    values = []
-    for counts in resample_counts(images, width=max(len(ranking.images) for ranking in rankings)):
-        table = np.array([ranking.precision(counts, overlaps, evaluation.params.recThrs) for ranking in rankings])
-        values += (np.nansum(table, 0) / np.maximum(np.isfinite(table).sum(0), 1)).round(4).tolist()
-    return tuple(values)
+    rankings = [_Ranking(by_class[label], images) for label in sorted(by_class)]
+    blocks = resample_counts(images, width=max(len(ranking.images) for ranking in rankings))
+    recalls = evaluation.params.recThrs
+    return np.hstack([[ranking.precision(counts, overlaps, recalls) for ranking in rankings] for counts in blocks])

@@ -27,8 +27,10 @@ class Score(BaseModel):
     higher_is_better: bool = True
     samples: int
     per_class: dict[str, float] = Field(default_factory=dict)
-    """For each class that the samples hold, its recall; in detection, its average precision."""
+    """For each class that the samples hold, its `class_metric`."""
 
+    class_metric: str = "recall"
+    class_intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
     class_samples: dict[str, int] = Field(default_factory=dict)
     others: dict[str, float] = Field(default_factory=dict)
     """The task's other metrics."""
@@ -48,7 +50,7 @@ class Score(BaseModel):
     @property
     def interval(self) -> tuple[float, float]:
         """The 95% confidence interval of the value."""
-        return _interval(np.array(self.resampled), self.value)
+        return interval_around(np.array(self.resampled), self.value)
 
     def summary(self) -> dict[str, Any]:
         """The score for people to read, without what only pairing needs."""
@@ -70,13 +72,13 @@ def paired_drop(before: Score, after: Score) -> Drop:
         raise ValueError("Only scores of one metric on the same samples can be paired.")
     sign = 1 if before.higher_is_better else -1
     points = sign * (before.value - after.value)
-    low, high = _interval(sign * (np.array(before.resampled) - np.array(after.resampled)), points)
+    low, high = interval_around(sign * (np.array(before.resampled) - np.array(after.resampled)), points)
     # A bootstrap sees no doubt where two models never disagreed. By the rule of three, up to three samples could.
     doubt = 3 * before.sample_points
     return Drop(points, min(low, points - doubt), max(high, points + doubt))
 
 
-def _interval(resampled: np.ndarray, value: float) -> tuple[float, float]:
+def interval_around(resampled: np.ndarray, value: float) -> tuple[float, float]:
     low, high = np.percentile(resampled, [2.5, 97.5]) if resampled.size else (value, value)
     return float(min(low, value)), float(max(high, value))
 
