@@ -30,6 +30,7 @@ def optimize(
     from boardfit.cli import terminal
     from boardfit.spec import events, settings
     from boardfit.spec.job import Job
+    from boardfit.spec.profile import Profile
 
     # A slip in the job or a profile is reported before PyTorch takes its seconds to load.
     settings.load(Job, job)
@@ -42,14 +43,15 @@ def optimize(
     from boardfit.cli import run_view
     from boardfit.training.team import joined
 
+    each_run: list[Profile | None] = [*profiles] if profiles else [None]
     if not joined().leads:
         # The first rank speaks for the run. torchrun would end it early if another exited with its verdict.
-        for profile in [*profiles] or [None]:
+        for profile in each_run:
             search.optimize(job, device=profile, ssh=ssh)
         return
 
     results = []
-    for profile in [*profiles] or [None]:
+    for profile in each_run:
         folder = out / profile.name if out and profile and len(profiles) > 1 else out
         with terminal.showing_events(), events.listening(run_view.show_iteration):
             command = shlex.join(["boardfit", *sys.argv[1:]])

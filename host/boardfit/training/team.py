@@ -70,6 +70,7 @@ def joined() -> Team:
         distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
         atexit.register(distributed.destroy_process_group)
     talk = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+    assert isinstance(talk, distributed.ProcessGroup)
     return Team(distributed.get_rank(), distributed.get_world_size(), talk)
 
 
