@@ -13,7 +13,12 @@ from benchmarks.loop import BOARDFIT
 
 def run(arena, work, speedup, *, sizes=(), seconds=None, seed=0):
     seconds, side = seconds or arena.seconds, "boardfit, sizes open" if sizes else "boardfit"
-    label = f"aimed at {speedup:.1f}x in {seconds:.0f} s, seed {seed}"
+    rest = f"x in {seconds:.0f} s, seed {seed}"
+    # Aims come from timings, which differ a little when a stopped contest is taken up again.
+    finished = (work / arena.name).glob(f"{side}, aimed at *{rest}/seconds")
+    aims = [float(path.parent.name.removesuffix(rest).split()[-1]) for path in finished]
+    speedup = next((aim for aim in aims if abs(aim / speedup - 1) < 0.04), speedup)
+    label = f"aimed at {speedup:.1f}{rest}"
     folder = work / arena.name / f"{side}, {label}"
     if not (folder / "seconds").exists():
         folder.mkdir(parents=True, exist_ok=True)
