@@ -30,7 +30,7 @@ said = []
 with boardfit.listening(lambda event: said.append(getattr(event, "text", ""))):
     trained = boardfit.finetune(model, data=data, epochs=0.9, learning_rate=0.2)
 
-    checkpoint._WRITE_EVERY_S = 0
+    checkpoint._WRITE_EVERY_S = 1e-9
     for steps in (10, 12):
         given = as_batches(data[20:]), Classification(), Schedule(steps=steps)
         resumed = train(model, *given, checkpoint=folder / f"checkpoint-{rank}", team=joined())

@@ -1,10 +1,12 @@
 """Training as two real processes under torchrun."""
 
 import json
+import math
 from pathlib import Path
 
 import torch
 
+from boardfit.search import strategies
 from tests.search.tiny import job, make_project, write_job
 
 
@@ -16,7 +18,7 @@ def test_two_ranks_learn_what_neither_sees_alone_and_go_back_and_resume_together
         torch.testing.assert_close(first[weights], second[weights], rtol=0, atol=0)
     assert first["accuracy"] > 0.95
     assert any("NaN" in text for text in first["said"])
-    assert any(text.startswith("Resuming the training") for text in first["said"]), set(first["said"])
+    assert "Resuming the training at step 9." in first["said"], set(first["said"])
     assert [file.name for file in tmp_path.glob("checkpoint-*")] == ["checkpoint-0"]
 
 
@@ -39,4 +41,5 @@ def test_a_job_trains_on_both_ranks_and_only_the_first_reports(torchrun, tmp_pat
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["met"]
     # 96 images in two batches of 8 make 6 steps an epoch.
-    assert [len((project / f"steps-{rank}").read_text()) for rank in (0, 1)] == [4 * 6 + 59] * 2
+    distilled = math.ceil(strategies._MAIN_SHARE * 10 * 6)
+    assert [len((project / f"steps-{rank}").read_text()) for rank in (0, 1)] == [4 * 6 + distilled] * 2

@@ -4,6 +4,7 @@ import math
 
 import boardfit
 from boardfit.search import memory
+from boardfit.spec.measurement import Measurement
 from boardfit.spec.profile import Profile
 from tests.search.tiny import job
 
@@ -11,7 +12,7 @@ from tests.search.tiny import job
 def test_a_later_run_takes_the_timings_of_the_same_device_only(project, tmp_path, monkeypatch):
     monkeypatch.setenv("BOARDFIT_CACHE", str(tmp_path / "cache"))
     # A busy machine marks its timings, and does not keep its pace.
-    monkeypatch.setattr(memory, "_is_sound", lambda _: True)
+    monkeypatch.setattr(Measurement, "is_sound", True)
 
     def probed(name, same_pace=math.inf, **profile):
         monkeypatch.setattr(memory, "_SAME_PACE", same_pace)

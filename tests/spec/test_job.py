@@ -54,6 +54,10 @@ def test_a_file_saved_on_windows_reads_the_same(read, encoding):
         ("  latency_ms", "\tlatency_ms", "Indent with spaces"),
         ("budget:\n  latency_ms: 12", "budget: 12", "`budget` is a section"),
         ("latency_ms: 12", "accuracy_drop: 1\nsearch: {input_sizes: [96]}", "needs a limit to fit"),
+        ("latency_ms: 12", "accuracy_drop: 1\nsearch: {students: stock}", "`search.students` needs a limit"),
+        ("latency_ms: 12", "fps: 1\nsearch: {trials: 4, ratio: 0.5}", "`search.trials` needs a limit"),
+        ("latency_ms: 12", "fps: 1\nsearch: {students: mobilenet}", "write `stock`, or a list"),
+        ("latency_ms: 12", "fps: 1\nsearch: {students: stock}\nstudent: {source: 'timm:resnet10t'}", "Keep one"),
         ("device: cpu", "search: {ratio: 0.4, step: 0.1}", "Keep one"),
         ("device: cpu", "x: " + "[" * 40 + "]" * 40, "nested over 32 deep"),
         (

@@ -107,11 +107,18 @@ def test_bad_calls_say_what_is_wrong(network, batches, arguments, message):
         boardfit.finetune(network(8), **{"data": batches} | arguments)
 
 
-@given(st.floats(0, 1))
-def test_the_learning_rate_stays_under_its_peak_and_ends_at_zero(done):
+@given(st.floats(0, 1), st.integers(0, 1000))
+def test_the_learning_rate_stays_under_its_peak_and_ends_at_zero(done, steps):
     schedule = Schedule(TrainingSettings(), steps=10, rate=0.1)
-    assert 0 <= schedule.rate_at(done) <= 0.1 + 1e-12
-    assert schedule.rate_at(1) == 0
+    assert 0 <= schedule.rate_at(done, steps) <= 0.1 + 1e-12
+    assert schedule.rate_at(1, steps) == 0
+
+
+def test_only_a_training_long_enough_to_settle_again_reaches_the_peak_rate():
+    def peak(steps):
+        return max(Schedule(steps=steps).rate_at(step / steps, step) for step in range(steps))
+
+    assert peak(20) < 0.5 < 0.99 < peak(1000)
 
 
 @given(st.integers(2, 24), st.integers(2, 5), st.booleans())
@@ -122,3 +129,9 @@ def test_orthogonalizing_evens_the_singular_values_and_keeps_the_directions(rows
     inner = left.T @ orthogonalized(matrix) @ right.T
     assert 0.6 < inner.diagonal().min() <= inner.diagonal().max() < 1.4
     assert (inner - inner.diagonal().diag()).abs().max() < 1e-2
+
+
+def test_a_schedule_can_keep_the_batchnorm_statistics(teacher, batches):
+    trained = train(teacher, as_batches(batches), Classification(), Schedule(steps=3, keeps_statistics=True))
+    assert torch.equal(trained[0][1].running_mean, teacher[0][1].running_mean)
+    assert not torch.equal(trained[0][1].weight, teacher[0][1].weight)

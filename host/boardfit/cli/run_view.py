@@ -23,6 +23,8 @@ def show_table(table: tables.Table) -> None:
 def show_result(result: Result) -> None:
     show_table(tables.stages(result))
     show_table(tables.budgets(result))
+    if architecture := tables.architecture(result):
+        terminal.show(architecture)
     terminal.show(tables.accuracy(result))
     best = result.best
     integer = [verdict.describe_int8(best.fallback.int8)] if best.fallback.int8 else []

@@ -90,7 +90,7 @@ class Workload:
 def student_source(student: ModelSpec, workload: Workload) -> ModelSpec:
     """`student` with what it can take from the model: its input, and for a library's model, its number of outputs."""
     arguments = dict(student.arguments)
-    if str(student.source).startswith(("timm:", "torchvision:")) and workload.task.name != "custom":
+    if student.is_from_library and workload.task.name != "custom":
         (outputs,) = torch_runner(workload.model)([workload.splits.selection.take([0]).inputs])
         arguments.setdefault("num_classes", outputs[0].shape[-1] if outputs[0].ndim > 1 else 1)
     return student.model_copy(update={"arguments": arguments, "input": student.input or workload.source.input})

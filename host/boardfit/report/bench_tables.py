@@ -39,7 +39,7 @@ def device_line(measurement: Measurement) -> str:
 
 def row(name: str, measurement: Measurement) -> list[str]:
     latency = measurement.latency_ms
-    mark = " (!)" if measurement.throttled or measurement.disturbed else ""
+    mark = "" if measurement.is_sound else " (!)"
     return [
         name,
         device_name(measurement),

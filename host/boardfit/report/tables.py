@@ -1,10 +1,12 @@
 """A run's tables, as text that the terminal and the page both show."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 from boardfit.report.figures import NOTHING, duration, figure, points
 from boardfit.runs import Iteration, Result
+
+T = TypeVar("T")
 
 
 class Table(NamedTuple):
@@ -29,6 +31,12 @@ def stages(result: Result) -> Table:
         for stage in result.stages
     ]
     return Table(header, rows, 2)
+
+
+def architecture(result: Result) -> str:
+    """A sentence where the result is no cut of the original."""
+    name = result.stages[-1].architecture
+    return f"The result is a student of another architecture, {name}." if name else ""
 
 
 def budgets(result: Result) -> Table:
@@ -66,19 +74,19 @@ def iterations(result: Result) -> Table:
     return Table(ITERATION_HEADER, [iteration(row) for row in result.iterations], len(ITERATION_HEADER))
 
 
+def pareto_front(items: Iterable[T], cost_and_merit: Callable[[T], tuple[float, float]]) -> list[T]:
+    """Those that no other beats in both, from the cheapest."""
+    kept: list[T] = []
+    for item in sorted(items, key=lambda each: (cost_and_merit(each)[0], -cost_and_merit(each)[1])):
+        if not kept or cost_and_merit(item)[1] > cost_and_merit(kept[-1])[1]:
+            kept.append(item)
+    return kept
+
+
 def front(rows: Sequence[Iteration], higher_is_better: bool) -> list[Iteration]:
     """The scored candidates that no other beats in both latency and score, from the fastest."""
-    sign, kept = (1 if higher_is_better else -1), []
-    best = float("-inf")
-    for _, _, _, row in sorted(
-        (row.latency_ms, -sign * row.metric, row.number, row)
-        for row in rows
-        if row.metric is not None and row.latency_ms
-    ):
-        if row.metric is not None and sign * row.metric > best:
-            best = sign * row.metric
-            kept.append(row)
-    return kept
+    sign, scored = (1 if higher_is_better else -1), [row for row in rows if row.metric is not None and row.latency_ms]
+    return pareto_front(scored, lambda row: (row.latency_ms or 0, sign * (row.metric or 0)))
 
 
 def comparison(results: Sequence[Result]) -> Table:

@@ -53,6 +53,8 @@ class Stage(Record):
     name: str
     file: str
     snapshot: str | None = None
+    architecture: str | None = None
+    """Where it is not the original's."""
     input_size: int | None = None
     precision: str
     parameters: int

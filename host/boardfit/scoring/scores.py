@@ -48,6 +48,11 @@ class Score(BaseModel):
     """The metric on bootstrap resamples, which are the same for every score of the same samples."""
 
     @property
+    def merit(self) -> float:
+        """Higher is better, whatever the metric."""
+        return self.value if self.higher_is_better else -self.value
+
+    @property
     def interval(self) -> tuple[float, float]:
         """The 95% confidence interval of the value."""
         return interval_around(np.array(self.resampled), self.value)
@@ -65,6 +70,10 @@ class Drop:
     points: float
     low: float
     high: float
+
+    @property
+    def standard_error(self) -> float:
+        return (self.high - self.low) / 4
 
 
 def paired_drop(before: Score, after: Score) -> Drop:

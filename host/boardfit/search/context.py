@@ -54,6 +54,10 @@ class Search(Setting):
     def original_file(self) -> Path:
         return self.run.path / "stages" / "original.onnx"
 
+    @cached_property
+    def original_structure(self) -> str:
+        return graphs.structure_digest(self.original_file)
+
     def sample(self, size: int | None) -> Arrays:
         """A real input, since a detector's latency depends on what it sees."""
         return self.at(size).splits.selection.take([0]).inputs

@@ -101,6 +101,7 @@ class Cutter:
             work_share=self.parent.work_share * shape.macs / self._whole.graph.macs,
             cut_as=None,
             trained=False,
+            ready=self.parent.ready and refit and self.settings.refit_images > 0,
             skipped=tuple((tuple(group.layers), group.reason) for group in self._whole.ranking.skipped),
         )
 

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from boardfit import graphs
+from boardfit.models import Classification
 from boardfit.pruning import gamma_histograms
 from boardfit.report.pages import write_run_page
 from boardfit.runs import Details, Result, Stage
 from boardfit.runs.deliverable import DELIVERED, write_deliverable
 from boardfit.runs.result import DETAILS, Histogram, Scored, Width
 from boardfit.scoring import Score, paired_drop
+from boardfit.search.architectures import introduced
 from boardfit.search.context import Search
 from boardfit.search.preflight import Original
 from boardfit.search.students import ORIGINAL, Student, model_of, plan_of, snapshot_of
@@ -89,6 +91,7 @@ def _stages(search: Search, original: Original, best: Trial, final: Score) -> li
             name=name,
             file=f"stages/{name}.onnx",
             snapshot=f"stages/{name}.safetensors" if precision == "fp32" else None,
+            architecture=search.name(of.architecture),
             input_size=of.size,
             precision=precision,
             parameters=of.parameters,
@@ -112,6 +115,8 @@ def _stages(search: Search, original: Original, best: Trial, final: Score) -> li
     stages = [stage(ORIGINAL, original.student, best.beside, original.final)]
     if student.ratio:
         stages.append(remembered("pruned", student.cut_as or student))
+    elif student.architecture is not None and not student.trained:
+        stages.append(remembered("student", student))
     if student.trained:
         stages.append(remembered("distilled", student))
     if best.plan.precision != "fp32":
@@ -149,7 +154,8 @@ def _details(
     search: Search, original: Original, start: Student, best: Trial, manifests: dict[str, dict[str, Any]]
 ) -> Details:
     model, plan = model_of(search, best.student), plan_of(search, best.student)
-    whole = model_of(search, start)
+    rival = None if best.student.architecture == start.architecture else best.student.architecture
+    whole = model_of(search, start if rival is None else introduced(search, rival))
     after = {name: len(weight) for name, weight in model.named_parameters()}
     widths = [
         Width(layer=name.removesuffix(".weight"), before=len(weight), after=after.get(name, 0))
@@ -187,4 +193,6 @@ def _advice(search: Search, best: Trial, limits: Sequence[Limit]) -> list[str]:
     elif any(limit.key.endswith("_drop") for limit in missed):
         longer = "`budget.minutes`" if search.job.budget.minutes else "`training.epochs`"
         advice.append(f"Or raise {longer}, loosen a limit on the device, or list `search.input_sizes`.")
+        if isinstance(search.workload.task, Classification) and not search.job.architectures:
+            advice.append("A small pretrained model may beat a deep cut: `search.students: stock` lets some compete.")
     return advice

@@ -12,6 +12,7 @@ from boardfit.search.context import Search
 from boardfit.search.cutting import Cutter
 from boardfit.search.preflight import Original
 from boardfit.search.probes import Probe, probe
+from boardfit.search.prospects import ceiling, prospect
 from boardfit.search.rungs import rungs_for
 from boardfit.search.students import Student, is_intact
 from boardfit.search.trials import float_file
@@ -39,10 +40,12 @@ def fit_budget(
     *,
     precision: Precision | None = None,
     wariness: float = 1,
+    may_cut: bool = True,
 ) -> list[Fit]:
     """Cuts of `parent` that fit, refitted and saved; or the one nearest, not in reach.
 
     Given a precision, the search keeps to it and to the parent's input size. `wariness` widens the margins.
+    Without `may_cut`, only the input size and the precision change.
     """
     listed = sorted(set(search.job.search.input_sizes), reverse=True)
     sizes = [None if size == search.original_size else size for size in listed]
@@ -50,15 +53,25 @@ def fit_budget(
         sizes = [parent.size]
 
     def work() -> list[Fit]:
-        cutter, fits = Cutter(search, original, parent), []
+        cutter = Cutter(search, original, parent)
+        fits: list[Fit] = []
         for size in sizes:
-            fitter = _Fitter(search, original, cutter, key, size, wariness)
+            if _is_outdone(search, original, size, [fit.student for fit in fits if fit.in_reach]):
+                break
+            fitter = _Fitter(search, original, cutter, key, size, wariness, may_cut)
             fits += fitter.fits([precision] if precision else search.precisions)
-            if fits[-1].in_reach and fits[-1].student.name == parent.name:
+            if fits and fits[-1].in_reach and fits[-1].student.name == parent.name:
                 break
         return [fit for fit in fits if fit.in_reach] or fits[-1:]
 
     return search.run.remember(key, list[Fit], work, lambda fits: all(is_intact(search, f.student) for f in fits))
+
+
+def _is_outdone(search: Search, original: Original, size: int | None, students: Sequence[Student]) -> bool:
+    if not students or ceiling(search, original, size) >= max(prospect(search, original, each) for each in students):
+        return False
+    events.emit(events.Notice(f"At {size} px even the whole model loses too much, so the input stays larger."))
+    return True
 
 
 class _Cut(NamedTuple):
@@ -78,6 +91,7 @@ class _Fitter:
     key: str
     size: int | None
     wariness: float
+    may_cut: bool
 
     def fits(self, precisions: Sequence[Precision]) -> list[Fit]:
         uncut = _Cut(self.cutter, None)
@@ -86,9 +100,16 @@ class _Fitter:
         nearest = min(precisions, key=load.__getitem__)
         chosen = [each for each in precisions if load[each] <= 1][:1]
         searched = [p for p in precisions[: precisions.index(nearest) + 1] if load[p] <= _CONTENDER * load[nearest]]
+        searched = searched if self.may_cut else []
         for each in precisions:
             then = "keep it whole" if each in chosen else "prune" if each in searched and not chosen else "set aside"
             self._log(uncut, each, whole[each], then)
+        if (
+            math.isinf(load[nearest])
+            and self.cutter.parent.architecture is not None
+            and self.search.job.search.students
+        ):
+            return []
         if math.isinf(load[nearest]):
             raise DeviceError(
                 f"{self.search.device.profile.name} runs this model well in none of the precisions that it allows.",
@@ -159,5 +180,7 @@ class _Fitter:
 
     def _log(self, cut: _Cut, precision: Precision, found: Probe, then: str) -> None:
         when = " when last timed" if found.remembered else ""
-        decision = f"{found.standing(self.search.job.budget, self.wariness)}{when}: {then}"
+        name = self.search.name(self.cutter.parent.architecture)
+        standing = found.standing(self.search.job.budget, self.wariness)
+        decision = f"{f'{name}, ' if name else ''}{standing}{when}: {then}"
         self.search.run.log(self._name(cut, precision), found.as_iteration(cut.ratio, self._side, precision, decision))

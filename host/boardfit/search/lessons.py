@@ -8,24 +8,34 @@ from torch import nn
 
 from boardfit.models.surgery import apply_plan
 from boardfit.search.setting import Setting
+from boardfit.spec.device import Record
 from boardfit.spec.pruning import PruningPlan
+from boardfit.spec.training import DistillationSettings, SparsitySettings
 from boardfit.training import Schedule, train
 from boardfit.training.sparsity import make_sparse
 from boardfit_core.errors import InputError
 
-SPARSE = "sparse"
+
+class Manner(Record):
+    """How a student is distilled. `rate` multiplies the job's learning rate."""
+
+    rate: float = 1
+    keeps_statistics: bool = False
+    distillation: DistillationSettings
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """A distillation, or by the name `SPARSE`, sparsity training. The rest says which model it is for."""
+    """A distillation or, given `sparsity`, sparsity training. `name` seeds the order of its images."""
 
     name: str
-    title: str
     schedule: Schedule
+    distillation: DistillationSettings
     size: int | None
-    other_architecture: bool
+    architecture: int | None
     plan: PruningPlan
+    title: str = ""
+    sparsity: SparsitySettings | None = None
 
 
 def lead(
@@ -44,7 +54,7 @@ def follow(setting: Setting) -> None:
     """Train with the first rank until it dismisses the others."""
     while order := setting.team.share(None):
         lesson, weights = order
-        model = apply_plan(setting.unpruned(lesson.other_architecture), lesson.plan)
+        model = apply_plan(setting.unpruned(lesson.architecture), lesson.plan)
         model.load_state_dict(weights)
         _take(setting, lesson, model.requires_grad_(True), None, lambda _: 0.0)
 
@@ -55,11 +65,13 @@ def dismiss(setting: Setting) -> None:
 
 def check_alike(setting: Setting) -> None:
     """Paths and file times differ between hosts, so the data is compared by its labels."""
+    if setting.team.size == 1:
+        return
     workload, job = setting.workload, setting.job
     ours = {
         "model": workload.model_digest,
         "data": (workload.splits.train.strata().tolist(), workload.splits.preprocess, job.data.augment),
-        "job": (job.training, job.distillation, job.sparsity),
+        "job": (job.training, len(job.architectures)),
     }
     theirs = setting.team.share(ours)
     if differing := [part for part in ours if ours[part] != theirs[part]]:
@@ -72,9 +84,9 @@ def check_alike(setting: Setting) -> None:
 def _take(
     setting: Setting, lesson: Lesson, model: nn.Module, checkpoint: Path | None, drop_of: Callable[[nn.Module], float]
 ) -> nn.Module:
-    workload, team, sparsity = setting.workload, setting.team, setting.job.sparsity
+    workload, team = setting.workload, setting.team
     given = model, setting.training_batches(lesson.size, lesson.name), workload.task, lesson.schedule
-    if lesson.name == SPARSE and sparsity:
-        terms = [] if workload.splits.train.labelled else [setting.distillation()]
-        return make_sparse(*given, sparsity, drop_of, terms, team)
-    return train(*given, [setting.distillation()], checkpoint=checkpoint, title=lesson.title, team=team)
+    terms = [] if lesson.sparsity and workload.splits.train.labelled else [setting.distillation(lesson.distillation)]
+    if lesson.sparsity:
+        return make_sparse(*given, lesson.sparsity, drop_of, terms, team)
+    return train(*given, terms, checkpoint=checkpoint, title=lesson.title, team=team)

@@ -15,7 +15,6 @@ from boardfit.search import lessons, strategies
 from boardfit.search.context import Search
 from boardfit.search.delivery import deliver
 from boardfit.search.preflight import preflight
-from boardfit.search.recovery import starting_point
 from boardfit.search.setting import Setting
 from boardfit.search.trials import log
 from boardfit.spec import events, settings
@@ -72,7 +71,7 @@ def optimize(
 
 def _close_the_loop(search: Search, command: str) -> Result:
     original = preflight(search)
-    start = starting_point(search, original)
+    start = strategies.starting_point(search, original)
     if search.job.search.ratio is not None:
         trials = strategies.at_ratio(search, original, start)
     elif search.job.search.step is not None:
@@ -102,10 +101,16 @@ def _identity(job: Job, workload: Workload, device: devices.Device) -> dict[str,
     augment = job.data.augment.model_dump(mode="json", exclude_defaults=True)
     weights = job.student and job.student.weights
     code = [job.student and job.student.source, job.export.forward, *job.export.replace.values()]
+    code += [each.source for each in job.search.students]
+    rivals = [sha256(each.weights) for each in job.search.students if each.weights and each.weights.is_file()]
     reached_by = {"name", "description", "ssh", "address", "token_file", "certificate", "reconnect_seconds"}
     parts = {
         "the job's settings": (told, augment, job.model.arguments),
-        "the files that it names": ([*map(code_digest, code)], weights and weights.is_file() and sha256(weights)),
+        "the files that it names": (
+            [*map(code_digest, code)],
+            weights and weights.is_file() and sha256(weights),
+            *rivals,
+        ),
         "the model or its data": workload.fingerprint,
         "the device profile": device.profile.model_dump(mode="json", exclude_defaults=True, exclude=reached_by),
         "the device or its runtime": (str(device.info.hardware), device.info.runtime.version),

@@ -1,6 +1,7 @@
 """Timings of untrained shapes, kept from run to run. They steer a search; what is delivered is always timed afresh."""
 
 import contextlib
+import functools
 import hashlib
 import time
 from collections.abc import Callable
@@ -33,7 +34,7 @@ def timing_of(search: Search, original: Original, file: Path, measure: Callable[
     info, options = search.device.info, search.options(quick=True)
     parts = (
         graphs.structure_digest(file),
-        graphs.structure_digest(search.original_file),
+        search.original_structure,
         search.device.profile.model_dump_json(exclude={"name", "description"}),
         info.model_dump_json(exclude={"name"}),
         (options.model_dump_json(), bool(search.job.budget.speedup)),
@@ -44,19 +45,19 @@ def timing_of(search: Search, original: Original, file: Path, measure: Callable[
         if abs(known.original_ms / original.measurement.latency_ms.p50 - 1) <= _SAME_PACE:
             return known.model_copy(update={"remembered": True})
     timing = measure()
-    if _is_sound(timing.measurement):
+    if timing.measurement.is_sound:
         with contextlib.suppress(OSError, InputError):
             write_text(_record(parts), timing.model_dump_json())
     return timing
 
 
-def _is_sound(measurement: Measurement) -> bool:
-    return not (measurement.disturbed or measurement.throttled)
-
-
 def _record(parts: object) -> Path:
-    folder = cache_folder("timings")
+    return _swept(cache_folder("timings")) / f"{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}.json"
+
+
+@functools.cache
+def _swept(folder: Path) -> Path:
     for record in folder.iterdir():
         if record.stat().st_mtime < time.time() - _KEPT_S:
             record.unlink(missing_ok=True)
-    return folder / f"{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}.json"
+    return folder

@@ -18,6 +18,8 @@ from boardfit_core.failures import ModelFailed
 KINDS = {"speedup": "time", "latency_ms": "time", "fps": "time", "size_mb": "size", "memory_mb": "memory"}
 _MARGINS = {"time": 0.03, "size": 0.005, "memory": 0.03}
 """Room for the trained file to measure a little worse than its untrained twin did."""
+_IN_TURN_MARGIN = 0.015
+"""For a speed-up on a quiet device, where drift slows both models alike."""
 
 
 class Probe(Record):
@@ -37,7 +39,9 @@ class Probe(Record):
         loads = {"usable": math.inf} if self.rejected else {}
         for limit in self.limits(budget):
             kind = KINDS[limit.key]
-            loads[kind] = max(loads.get(kind, 0), limit.load * (1 + wariness * _MARGINS[kind]))
+            in_turn = limit.key == "speedup" and self.measurement and self.measurement.is_sound
+            margin = _IN_TURN_MARGIN if in_turn else _MARGINS[kind]
+            loads[kind] = max(loads.get(kind, 0), limit.load * (1 + wariness * margin))
         return loads
 
     def standing(self, budget: Budget, wariness: float = 1) -> str:

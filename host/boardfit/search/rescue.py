@@ -66,7 +66,7 @@ def rescue(search: Search, original: Original, trial: Trial, *, wary: bool = Fal
                 search.training_batches(student.size, key),
                 search.workload.task,
                 recovery.schedule(search, original, student, key, _QAT_SHARE),
-                [search.distillation()],
+                [search.distillation(recovery.manner_for(search, student).distillation)],
                 dest=file,
                 recipe=trial.plan.recipe,
                 calibration=calibration(search, student),

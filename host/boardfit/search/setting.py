@@ -4,13 +4,15 @@ import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 
 import torch
 from torch import nn
 
 from boardfit.models import TorchBatch, Workload, build_model, student_source
 from boardfit.spec.job import Job
-from boardfit.spec.model import ModelSpec
+from boardfit.spec.model import ModelSpec, described
+from boardfit.spec.training import DistillationSettings
 from boardfit.training import Distillation
 from boardfit.training.team import Team
 
@@ -19,7 +21,7 @@ _VALUES_PER_BATCH = 32 * 3 * 192 * 192
 
 @dataclass
 class Setting:
-    """An input size of None, here and in every step, is the original's."""
+    """An architecture is a place in `job.architectures`. That, or an input size, of None is the original's."""
 
     job: Job
     workload: Workload
@@ -29,9 +31,15 @@ class Setting:
         self._resized: dict[int, Workload] = {}
 
     @cached_property
-    def student_source(self) -> ModelSpec:
-        assert self.job.student is not None
-        return student_source(self.job.student, self.workload)
+    def _sources(self) -> list[ModelSpec]:
+        return [student_source(each, self.workload) for each in self.job.architectures]
+
+    def source(self, architecture: int | None) -> ModelSpec:
+        return self.workload.source if architecture is None else self._sources[architecture]
+
+    def name(self, architecture: int | None) -> str | None:
+        """Another architecture as the job names it, without a file's folder."""
+        return None if architecture is None else PurePath(described(self.source(architecture).source)).name
 
     @cached_property
     def batch_size(self) -> int:
@@ -46,14 +54,14 @@ class Setting:
             self._resized[size] = self.workload.at_size(size)
         return self._resized[size]
 
-    def unpruned(self, other_architecture: bool) -> nn.Module:
-        """A copy of the original, or the job's own student with any weights."""
-        if other_architecture:
-            return build_model(self.student_source, weights=False)
-        return copy.deepcopy(self.workload.model)
+    def unpruned(self, architecture: int | None) -> nn.Module:
+        """A copy of the original, or another architecture with any weights."""
+        if architecture is None:
+            return copy.deepcopy(self.workload.model)
+        return build_model(self.source(architecture), weights=False)
 
-    def distillation(self) -> Distillation:
-        return Distillation(self.workload.model, self.workload.task, self.job.distillation)
+    def distillation(self, settings: DistillationSettings) -> Distillation:
+        return Distillation(self.workload.model, self.workload.task, settings)
 
     def training_batches(self, size: int | None, key: str) -> Iterator[TorchBatch]:
         """Seeded by the job, the training's name and the rank, so that no two see the same order."""

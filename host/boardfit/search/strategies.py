@@ -4,81 +4,62 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from boardfit.models import torch_runner
 from boardfit.pruning import Shape, Work
-from boardfit.scoring import Score
+from boardfit.search.architectures import introduced, rivals
+from boardfit.search.auditions import choose
 from boardfit.search.context import Search
 from boardfit.search.costs import size_cost, time_cost
 from boardfit.search.cutting import Cutter
-from boardfit.search.fitting import Fit, fit_budget
+from boardfit.search.fitting import fit_budget
 from boardfit.search.preflight import Original
-from boardfit.search.recovery import closing_s, recover
+from boardfit.search.recovery import closing_s, made_sparse, manner_for, recover
 from boardfit.search.rescue import rescue
-from boardfit.search.students import Student, model_of, once
+from boardfit.search.students import Student, once
 from boardfit.search.trials import Trial, finish, is_accurate, log
-from boardfit.spec import events
+from boardfit.search.tuning import tuned
 from boardfit.spec.recipes import Precision
 
 _MAIN_SHARE = 0.97
-_AUDITION_SHARE = 0.08
-_AUDITIONS = 3
 _RETRIES = 3
 _ROUNDS = 5
 
 
-def merit(score: Score) -> float:
-    return score.value if score.higher_is_better else -score.value
+def starting_point(search: Search, original: Original) -> Student:
+    """What is to be pruned: the original or the job's own student, after sparsity training if the job asks for it."""
+    student = original.student
+    if search.job.student:
+        student = recover(search, original, introduced(search, 0), "taught", 0.4)
+    return made_sparse(search, original, student) if search.job.sparsity else student
 
 
 def most_accurate(search: Search, original: Original, start: Student) -> list[Trial]:
     """Find what fits, give the time to the most promising, and cut a little more if the finished file misses."""
     budget, trials = search.job.budget, []
-    fit = _choose(search, original, fit_budget(search, original, start, "cut"))
+    fits = fit_budget(search, original, start, "cut")
+    if not any(fit.in_reach and fit.student.is_original for fit in fits):
+        fits += rivals(search, original)
+    fit = choose(search, original, [fit for fit in fits if fit.in_reach] or fits)
     for attempt in range(_RETRIES + 1):
         student = fit.student
-        if fit.in_reach and not student.is_original and not (attempt and student.trained):
-            share, rate = (0.5, 0.2) if attempt else (_MAIN_SHARE, 1.0)
-            student = recover(search, original, student, f"distilled{attempt or ''}", share, rate)
+        if fit.in_reach and not student.is_original and not attempt:
+            student = recover(search, original, student, "distilled", _MAIN_SHARE, tuned(search, original, student))
+        elif fit.in_reach and not student.is_original and not student.trained:
+            student = recover(search, original, student, f"distilled{attempt}", 0.5, manner_for(search, student, 0.2))
         trial = finish(search, original, student, fit.precision, key=f"-again{attempt}" if attempt else "")
         if trial.holds_on_device(budget):
             trials += rescue(search, original, trial)
             break
         trials.append(trial)
-        in_time = search.clock.allows(f"retry{attempt}", closing_s(search, original, student))
+        # The training has taken the time, so one near miss is mended even if that overruns it.
+        in_time = not attempt or search.clock.allows(f"retry{attempt}", closing_s(search, original, student))
         if not fit.in_reach or trial.rejected or attempt == _RETRIES or not in_time:
             break
         log(search, original, trial, "cut a little more")
         key, wariness = f"recut{attempt + 1}", attempt + 2
-        (fit,) = fit_budget(search, original, student, key, precision=fit.precision, wariness=wariness)
+        if not (fits := fit_budget(search, original, student, key, precision=fit.precision, wariness=wariness)):
+            break
+        (fit,) = fits
     return trials
-
-
-def _choose(search: Search, original: Original, fits: Sequence[Fit]) -> Fit:
-    """Rank by the score after the refit, then train the best few briefly and rank again."""
-
-    def scored(fit: Fit) -> float:
-        student = fit.student
-        workload = search.at(student.size)
-
-        def work() -> Score:
-            runner = torch_runner(model_of(search, student))
-            score = workload.task.scorer.score(runner, workload.splits.selection, limit=original.selection.samples)
-            what = f"Ratio {student.ratio:.3f} at {student.size or search.original_size} px for {fit.precision}"
-            when = "a brief training" if student.trained else "the refit"
-            events.emit(events.Notice(f"{what} scores {score.value:.2f} after {when}."))
-            return score
-
-        return merit(search.run.remember(f"audition/{student.name}/{student.size}/{fit.precision}", Score, work))
-
-    if len(fits) == 1:
-        return fits[0]
-    auditioned = []
-    for number, fit in enumerate(sorted(fits, key=scored, reverse=True)[:_AUDITIONS]):
-        # Each takes its share of what the earlier ones left, so the shares grow to keep the seconds equal.
-        share = _AUDITION_SHARE / (1 - number * _AUDITION_SHARE)
-        student = recover(search, original, fit.student, f"audition{number + 1}", share)
-        auditioned.append(fit.model_copy(update={"student": student}))
-    return max(auditioned, key=scored)
 
 
 def fastest(search: Search, original: Original, start: Student) -> list[Trial]:
@@ -123,7 +104,8 @@ def stepwise(search: Search, original: Original, start: Student) -> list[Trial]:
         )
         if student.ratio == parent.ratio:
             break
-        student = recover(search, original, student, f"distilled{number}", 1.5 * step / (1 + step), rate=0.1)
+        gently = manner_for(search, student, 0.1)
+        student = recover(search, original, student, f"distilled{number}", 1.5 * step / (1 + step), gently)
         trials.append(finish(search, original, student, precision))
         done = budget.limits_device and trials[-1].holds_on_device(budget)
         if done or not is_accurate(budget, original, trials[-1].selection):
@@ -188,9 +170,9 @@ def winner(search: Search, original: Original, trials: Sequence[Trial]) -> Trial
         if budget.limits_device:
             over = max([1.0, *(limit.load for limit in trial.limits(budget))])
             accurate = is_accurate(budget, original, trial.selection)
-            return (trial.deliverable, -over, accurate, merit(trial.selection), trial.speedup)
+            return (trial.deliverable, -over, accurate, trial.selection.merit, trial.speedup)
         if is_accurate(budget, original, trial.selection, wary=search.job.search.ratio is None):
             return (trial.deliverable, True, trial.speedup)
-        return (trial.deliverable, False, merit(trial.selection))
+        return (trial.deliverable, False, trial.selection.merit)
 
     return max(trials, key=standing)

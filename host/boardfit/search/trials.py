@@ -32,8 +32,8 @@ class Trial(Probe):
 
     @property
     def deliverable(self) -> bool:
-        """A model that was cut but never trained shows that a budget is out of reach, and is of no use on a device."""
-        return not self.rejected and (self.student.trained or not self.student.ratio)
+        """A model that was cut but never mended shows that a budget is out of reach, and is of no use on a device."""
+        return not self.rejected and self.student.ready
 
     def holds_on_device(self, budget: Budget) -> bool:
         return not self.rejected and all(limit.met for limit in self.limits(budget))
@@ -48,7 +48,7 @@ def accuracy_limits(budget: Budget, before: Score, after: Score) -> list[Limit]:
 def is_accurate(budget: Budget, original: Original, score: Score, *, wary: bool = False) -> bool:
     """`wary` leaves room for the final set to come out a standard error worse than the selection set."""
     drop = paired_drop(original.selection, score)
-    if wary and drop.points + min((drop.high - drop.low) / 4, budget.accuracy_drop / 2) > budget.accuracy_drop:
+    if wary and drop.points + min(drop.standard_error, budget.accuracy_drop / 2) > budget.accuracy_drop:
         return False
     return all(limit.met for limit in accuracy_limits(budget, original.selection, score))
 
@@ -68,17 +68,20 @@ def calibration(search: Search, student: Student) -> Iterable[Arrays]:
     return search.at(student.size).splits.calibration.inputs(search.small_batch, limit=search.job.quantization.images)
 
 
+def convert(search: Search, student: Student, precision: Precision, file: Path) -> QuantizationPlan:
+    return quantization.convert(
+        float_file(search, student),
+        file,
+        search.device.recipe(precision),
+        calibration(search, student),
+        search.job.quantization,
+        validation=search.at(student.size).splits.selection.inputs(search.small_batch, limit=64),
+    )
+
+
 def finish(search: Search, original: Original, student: Student, precision: Precision, key: str = "") -> Trial:
     def write(file: Path) -> tuple[Student, QuantizationPlan]:
-        plan = quantization.convert(
-            float_file(search, student),
-            file,
-            search.device.recipe(precision),
-            calibration(search, student),
-            search.job.quantization,
-            validation=search.at(student.size).splits.selection.inputs(search.small_batch, limit=64),
-        )
-        return student, plan
+        return student, convert(search, student, precision, file)
 
     trial = try_file(search, original, f"{student.name}{key}-{precision}", write)
     assert trial is not None
@@ -127,6 +130,7 @@ def log(search: Search, original: Original, trial: Trial, then: str) -> None:
     if budget.limits_device or trial.rejected:
         said.insert(0, trial.standing(budget, wariness=0))
     side = student.size or search.original_size
-    iteration = trial.as_iteration(student.ratio, side, trial.plan.precision, f"{', '.join(said)}: {then}")
+    decision = f"{', '.join(filter(None, [search.name(student.architecture), *said]))}: {then}"
+    iteration = trial.as_iteration(student.ratio, side, trial.plan.precision, decision)
     kept = file_of(search, trial.name).relative_to(search.run.path).as_posix()
     search.run.log(trial.name, iteration.model_copy(update={"metric": trial.selection.value, "file": kept}))

@@ -18,15 +18,32 @@ from boardfit.spec.training import DistillationSettings, SparsitySettings, Train
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
+STOCK = ("mobilenetv3_large_100.ra_in1k", "mobilenetv2_100.ra_in1k", "mobilenetv3_small_100.lamb_in1k")
+"""timm's names, from the most accurate."""
+
+
 class SearchSettings(Settings):
     input_sizes: tuple[Annotated[int, Field(ge=16, le=MAX_SIDE)], ...] = Field(default=(), max_length=8)
     ratio: Share | None = None
     """Remove this share of the prunable channels, in place of searching for one."""
     step: Annotated[Share, Field(ge=0.01)] | None = None
     """Remove this share again and again, with a gentle fine-tuning each time."""
+    students: tuple[ModelSpec, ...] = Field(default=(), max_length=8)
+    """Other architectures, from the largest, to compete with the pruned model. `stock` lists pretrained ones."""
+    trials: int | None = Field(default=None, ge=0, le=200)
+    """Short trainings that tune the long one. Unless given, there are some only where `budget.minutes` is ample."""
     seed: int = Field(default=0, ge=0, lt=2**31)
     remember: bool = True
     """Take the timings of shapes that an earlier run tried on this device."""
+
+    @field_validator("students", mode="before")
+    @classmethod
+    def _name_students(cls, value: Any) -> Any:
+        if value == "stock":
+            value = [f"timm:{name}" for name in STOCK]
+        if not isinstance(value, list | tuple):
+            raise ValueError("write `stock`, or a list such as [timm:mobilenetv2_100].")
+        return [each if isinstance(each, dict | ModelSpec) else {"source": each} for each in value]
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -71,7 +88,18 @@ class Job(Settings):
             )
         if self.search.input_sizes and not self.budget.limits_device:
             raise ValueError("`search.input_sizes` needs a limit to fit. Add latency_ms, fps or speedup to `budget`.")
+        searches = self.budget.limits_device and self.search.ratio is None and self.search.step is None
+        for key in ("students", "trials"):
+            if getattr(self.search, key) and not searches:
+                raise ValueError(f"`search.{key}` needs a limit on the device to fit, and no `search.ratio` or `step`.")
+        if self.student and self.search.students:
+            raise ValueError("`student` takes the model's place, and `search.students` compete with it. Keep one.")
         return self
+
+    @property
+    def architectures(self) -> tuple[ModelSpec, ...]:
+        """Those besides the model's own."""
+        return (self.student,) if self.student else self.search.students
 
     @property
     def ranking(self) -> PruningSettings:

@@ -153,6 +153,10 @@ class Measurement(Record):
     """Each round's mean, less the time that the timing thread waited for a core. For comparing, never for reporting."""
 
     @property
+    def is_sound(self) -> bool:
+        return not (self.disturbed or self.throttled)
+
+    @property
     def timings_ms(self) -> list[float]:
         return [timing for timings in self.rounds_ms for timing in timings]
 

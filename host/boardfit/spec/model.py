@@ -71,3 +71,12 @@ class ModelSpec(Settings):
 
     trust_pickle: bool = False
     """Consent to unpickle a checkpoint, which runs whatever code it holds."""
+
+    @property
+    def is_from_library(self) -> bool:
+        return str(self.source).startswith(("timm:", "torchvision:"))
+
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether its weights are the library's own."""
+        return self.is_from_library and self.weights is None

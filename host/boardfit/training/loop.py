@@ -56,6 +56,9 @@ def train(
         for term in terms:
             stack.enter_context(term.attached(student, first))
         trained = _Objective(student, task, terms).train()
+        for module in student.modules() if schedule.keeps_statistics else ():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
         loss_of = team.synchronized(trained)
         optimizer = Optimizer(trained, schedule.settings, torch.bfloat16 if dtype == torch.bfloat16 else torch.float32)
         scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
@@ -81,7 +84,7 @@ def train(
                     term.review()
                 at = at._replace(tenths=int(done * 10), seconds=seconds)
                 saved.keep(at)
-            optimizer.set_rate(schedule.rate_at(done) * 0.5**at.divergences)
+            optimizer.set_rate(schedule.rate_at(done, at.steps) * 0.5**at.divergences)
             scaler.scale(loss).backward()
             for part in optimizer.parts:
                 scaler.step(part)
