@@ -4,6 +4,8 @@ Each function without arguments can be a job's model: `source: imagenette.py:res
 Imagenette is fast.ai's subset (Jeremy Howard) of ImageNet (Deng et al., 2009), for non-commercial research.
 """
 
+from pathlib import Path
+
 import timm
 from torch import nn
 
@@ -48,3 +50,11 @@ def efficientnet_b0() -> nn.Module:
 
 def deit_tiny() -> nn.Module:
     return pretrained("deit_tiny_patch16_224.fb_in1k", img_size=SIZE)
+
+
+def job_sections(model: str, images: Path) -> dict:
+    """`model` and `data` of a job for one of the functions above."""
+    return {
+        "model": {"source": f"{__file__}:{model}", "input": [3, SIZE, SIZE]},
+        "data": {"train": str(images / "train"), "val": str(images / "val"), "mean": [*MEAN], "std": [*STD]},
+    }

@@ -58,17 +58,7 @@ def demo(seed, folder):
 def on_imagenette(name, data, seed, folder):
     job = {"device": {"extends": "cpu"}} | IMAGENETTE_JOBS[name]
     (folder / "device.yaml").write_text(yaml.safe_dump(job["device"]))
-    job |= {
-        "model": {"source": f"{imagenette.__file__}:{job['model']}", "input": [3, imagenette.SIZE, imagenette.SIZE]},
-        "data": {
-            "train": str(data / "train"),
-            "val": str(data / "val"),
-            "mean": list(imagenette.MEAN),
-            "std": list(imagenette.STD),
-        },
-        "device": "device.yaml",
-        "search": {"seed": seed},
-    }
+    job |= imagenette.job_sections(job["model"], data) | {"device": "device.yaml", "search": {"seed": seed}}
     return optimize(f"{name}, seed {seed}", job, folder, time.monotonic())
 
 

@@ -1,7 +1,7 @@
-"""The contest on Imagenette. Whole, it takes about five hours on two idle cores, of which the peers' part is cached.
+"""The contest on Imagenette. Whole, it takes about four hours on two idle cores, of which the peers' part is cached.
 
 python -m benchmarks.contest IMAGENETTE_FOLDER
-python -m benchmarks.contest IMAGENETTE_FOLDER --parts fixed --ratios 0.25 0.375 --tuning-seconds 30
+python -m benchmarks.contest IMAGENETTE_FOLDER --ratios 0.25 0.375 --sizes 112 --tuning-seconds 30
 """
 
 import argparse
@@ -16,18 +16,23 @@ from boardfit import devices
 
 PARTS = ("fixed", "open", "seeds", "usual", "stock")
 ANCHORS = (0.25, 0.375)
-SIZES = (160, 128, 112)
-AIM = 2
+OPEN_RATIOS = (0.125, 0.25, 0.375)
+_OF_STOCK = 0.9
+OPEN = "boardfit, sizes open"
+AIMS = {"boardfit": (2, 3), OPEN: (2, 2)}
+"""Times the expert's speed at each anchor. Our curve is read between its points, so one looks past the target."""
 
 
-def our_curve(arena, work, theirs, anchors, sizes=()):
-    """A run at twice the expert's speed for each anchor, and slower ones until the highest accuracy is reached."""
-    aims = [AIM * reading.speedup_at(theirs, anchor.top1).speedup for anchor in anchors]
-    points = [ours.run(arena, work, aim, sizes=sizes) for aim in aims]
-    for slower in (1.5, AIM):
-        if max(point.top1 for point in points) < max(anchor.top1 for anchor in anchors):
-            points.append(ours.run(arena, work, min(aims) / slower, sizes=sizes))
-    return points, min(aims)
+def our_curve(arena, work, theirs, anchors, side, **search):
+    """A run for each anchor, and slower ones until the highest accuracy is reached."""
+    speeds = [reading.speedup_at(theirs, anchor.top1).speedup for anchor in anchors]
+    aims = [times * speed for times, speed in zip(AIMS[side], speeds, strict=True)]
+    points = []
+    for aim in sorted(aims, reverse=True) + [min(aims) / slower for slower in (1.5, 2)]:
+        in_reach = any(point.top1 >= max(anchor.top1 for anchor in anchors) for point in points)
+        if not in_reach:
+            points.append(ours.run(arena, work, aim, side=side, **search))
+    return points
 
 
 def play(arena, arguments):
@@ -37,24 +42,31 @@ def play(arena, arguments):
     points = arena.timed([peers.expert(arena, ratio, recipe) for ratio in ratios])
     experts, anchors = [*points], [points[ratios.index(ratio)] for ratio in ANCHORS]
     if "fixed" in parts:
-        curve, headline = our_curve(arena, work, experts, anchors)
-        points += curve + [ours.run(arena, work, headline, seed=seed) for seed in (1, 2) if "seeds" in parts]
+        points += our_curve(arena, work, experts, anchors, "boardfit")
+    if "seeds" in parts and arena.name == arguments.workloads[0]:
+        points += [ours.run(arena, work, AIMS["boardfit"][0] * anchors[0].speedup, seed=seed) for seed in (1, 2)]
     if "open" in parts:
-        smaller = arena.timed([peers.expert(arena, ratio, recipe, size) for size in SIZES[1:] for ratio in ratios[:3]])
-        points += smaller + our_curve(arena, work, experts + smaller, anchors, SIZES)[0]
+        sizes = sorted({*arguments.sizes} - {imagenette.SIZE})
+        smaller = arena.timed([peers.expert(arena, ratio, recipe, size) for size in sizes for ratio in OPEN_RATIOS])
+        curve = our_curve(arena, work, experts + smaller, anchors, OPEN, input_sizes=[imagenette.SIZE, *sizes])
+        points += smaller + curve
     if "usual" in parts:
         (usual,) = arena.timed([peers.usual_loop(arena, recipe)])
         points += [usual, ours.run(arena, work, usual.speedup, seconds=usual.seconds / 5)]
     if "stock" in parts:
-        points += [peers.stock(arena, name) for name in peers.STOCK]
+        stock = arena.timed(peers.stock(arena))
+        aim = _OF_STOCK * max(stock, key=lambda point: point.top1).speedup
+        points += stock
+        if arena.name == arguments.workloads[0]:
+            points.append(ours.run(arena, work, aim, side="boardfit, stock allowed", students="stock"))
     return arena.timed(points, seconds=6), anchors
 
 
 def leads(arena, points, anchors, sizes_open):
-    """Our speed over the expert's at each anchor's accuracy, from the first seed's runs of the full length."""
+    """Our speed over the expert's at each anchor's accuracy."""
     theirs = [p for p in points if p.side == "expert" and (sizes_open or p.size == imagenette.SIZE)]
-    side = "boardfit, sizes open" if sizes_open else "boardfit"
-    own = [p for p in points if p.side == side and f"in {arena.seconds:.0f} s, seed 0" in p.label]
+    side = OPEN if sizes_open else "boardfit"
+    own = [point for point in reading.over_seeds(points) if point.side == side]
     for anchor in anchors if own else ():
         found = reading.speedup_at(own, anchor.top1)
         lead = found.speedup / reading.speedup_at(theirs, anchor.top1).speedup if found else 0
@@ -69,6 +81,7 @@ def main():
     parser.add_argument("--workloads", nargs="+", default=["resnet18", "mobilenet_v2"], help="of imagenette.py")
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--ratios", nargs="+", type=float, default=[0.125, 0.25, 0.375, 0.5])
+    parser.add_argument("--sizes", nargs="+", type=int, default=[128, 112], help="open to both, besides 160")
     parser.add_argument("--seconds", type=float, default=300, help="for each point")
     parser.add_argument("--tuning-seconds", type=float, help="for each of the expert's five tries; else --seconds")
     parser.add_argument("--work", type=Path, help="keeps our runs and the plot; a new temporary folder unless given")

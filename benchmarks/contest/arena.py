@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import imagenette
@@ -14,6 +15,8 @@ from boardfit.spec.measurement import MeasureOptions
 from boardfit.spec.model import ModelSpec
 from boardfit_core.limits import MAX_MODELS_IN_TURN
 
+_LIBRARIES = ("torch", "torch-pruning", "onnxruntime")
+
 
 @dataclass(frozen=True)
 class Point:
@@ -25,6 +28,8 @@ class Point:
     top1: float
     """Of the INT8 file, on the final half of the validation images."""
     speedup: float = 0
+    aim: float | None = None
+    """The speed-up asked of a run of ours that had the full time. Its seeds share it."""
 
 
 @dataclass
@@ -37,16 +42,9 @@ class Arena:
     @property
     def settings(self):
         """The sections of a job file."""
-        return {
-            "model": {"source": f"{imagenette.__file__}:{self.name}", "input": [3, imagenette.SIZE, imagenette.SIZE]},
-            "data": {
-                "train": str(self.images / "train"),
-                "val": str(self.images / "val"),
-                "mean": list(imagenette.MEAN),
-                "std": list(imagenette.STD),
-                "augment": {"flip": "horizontal"},
-            },
-        }
+        sections = imagenette.job_sections(self.name, self.images)
+        sections["data"]["augment"] = {"flip": "horizontal"}
+        return sections
 
     @cached_property
     def workload(self) -> Workload:
@@ -59,9 +57,10 @@ class Arena:
 
     @cached_property
     def cache(self):
-        """What a training reaches in a given time depends on the machine."""
+        """What a training reaches in a given time depends on the machine and the libraries."""
         machine = "".join(filter(str.isalnum, str(self.device.info.hardware)))
-        return cache_folder(f"benchmarks/contest/{machine}-{self.device.recipe('int8').weight_bits}/{self.name}")
+        parts = [machine, self.device.recipe("int8").weight_bits, *map(version, _LIBRARIES)]
+        return cache_folder(f"benchmarks/contest/{'-'.join(map(str, parts))}/{self.name}")
 
     @cached_property
     def original(self):

@@ -11,8 +11,8 @@ from benchmarks.contest.arena import Point
 from benchmarks.loop import BOARDFIT
 
 
-def run(arena, work, speedup, *, sizes=(), seconds=None, seed=0):
-    seconds, side = seconds or arena.seconds, "boardfit, sizes open" if sizes else "boardfit"
+def run(arena, work, speedup, *, side="boardfit", seconds=None, seed=0, **search):
+    in_full, seconds = seconds is None, seconds or arena.seconds
     rest = f"x in {seconds:.0f} s, seed {seed}"
     # Aims come from timings, which differ a little when a stopped contest is taken up again.
     finished = (work / arena.name).glob(f"{side}, aimed at *{rest}/seconds")
@@ -24,7 +24,7 @@ def run(arena, work, speedup, *, sizes=(), seconds=None, seed=0):
         folder.mkdir(parents=True, exist_ok=True)
         # The accuracy is what the contest reads, so its budget is left wide open.
         budget = {"speedup": round(speedup, 1), "accuracy_drop": 100, "minutes": seconds / 60}
-        search = {"seed": seed, "input_sizes": [*sizes], "remember": False}
+        search |= {"seed": seed, "remember": False}
         job = arena.settings | {"device": "cpu", "budget": budget, "search": search}
         (folder / "job.yaml").write_text(yaml.safe_dump(job))
         started = time.monotonic()
@@ -36,4 +36,5 @@ def run(arena, work, speedup, *, sizes=(), seconds=None, seed=0):
     size, file = result["stages"][-1]["input_size"] or imagenette.SIZE, folder / "run" / result["best"]["model"]
     probes = sum(row["metric"] is None and row["precision"] == "int8" for row in result["iterations"])
     label += f", {probes} INT8 probes"
-    return Point(side, label, file, size, float((folder / "seconds").read_text()), result["best"]["metric"])
+    took, aim = float((folder / "seconds").read_text()), round(speedup, 1) if in_full else None
+    return Point(side, label, file, size, took, result["best"]["metric"], aim=aim)

@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -23,7 +24,7 @@ RATES = {"resnet18": (1e-4, 3e-4, 1e-3)}
 OTHER_RATES = (3e-4, 1e-3, 3e-3)
 POINTS_PER_DOUBLING = 4
 """What the peer's curve gives up for twice the speed. Tuning weighs the two by it, since a global cut changes both."""
-STOCK = ("mobilenet_v3_small", "mobilenet_v2")
+STOCK = "mobilenet_v3_small"
 
 
 class Recipe(NamedTuple):
@@ -81,12 +82,11 @@ def quantized(arena, model, size, file):
     workload, in_float = arena.at(size), file.with_suffix(".fp32.onnx")
     export_onnx(model, workload.example, in_float)
     int8_peer.quantize(in_float, file, arena.device.recipe("int8"), workload.splits.calibration.inputs(16, limit=64))
-    in_float.unlink()
 
 
-def cached(arena, side, label, size, make, *, final=True):
+def cached(arena, side, label, size, make, *, final=True, folder=None):
     """`make(file)` writes the INT8 file and gives the seconds that it is charged."""
-    file = arena.cache / f"{side}, {label}, {size} px.onnx"
+    file = (folder or arena.cache) / f"{side}, {label}, {size} px.onnx"
     record = file.with_suffix(".json")
     if not record.exists():
         torch.manual_seed(0)
@@ -135,9 +135,13 @@ def tuned(arena, seconds):
     return Recipe(*json.loads(record.read_text()))
 
 
-def stock(arena, name):
-    make = _within(arena, arena.seconds, imagenette.SIZE, OTHER_RATES[0], getattr(imagenette, name))
-    return cached(arena, "stock", f"{name}, {arena.seconds:g} s", imagenette.SIZE, make)
+def stock(arena):
+    """In INT8 and in FP32, since this model can suffer from INT8. The workloads share it."""
+    size = imagenette.SIZE
+    make = _within(arena, arena.seconds, size, OTHER_RATES[0], getattr(imagenette, STOCK))
+    point = cached(arena, "stock", f"{STOCK}, {arena.seconds:g} s", size, make, folder=arena.cache.parent)
+    in_float = point.file.with_suffix(".fp32.onnx")
+    return [point, replace(point, label=f"{point.label}, FP32", file=in_float, top1=arena.top1(in_float, size))]
 
 
 def usual_loop(arena, recipe, speedup=4):
