@@ -154,6 +154,7 @@ def test_diff_finds_the_module_whose_weights_are_not_the_files(exported):
     model = Net().eval()
     assert boardfit.diff(model, exported.path, image(2)).first is None
     model.body[0].bn.bias.data += 0.5
-    found = boardfit.diff(model, exported.path, [(image(2), torch.zeros(2))])
+    found = boardfit.diff(model, exported.path, [(image(2), torch.zeros(2))] * 1000, samples=3)
+    assert found.samples == 4
     assert found.first.module == found.worst[0].module == "body.0.bn"
     assert found.layers[0].error < 1e-6

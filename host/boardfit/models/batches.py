@@ -115,6 +115,18 @@ def as_batches(loader: Iterable[Any]) -> Iterable[TorchBatch]:
     return _Batches(loader)
 
 
+def first_images(batches: Iterable[TorchBatch], count: int) -> Iterator[TorchBatch]:
+    """Whole batches, until they hold `count` images."""
+    seen = 0
+    for batch in batches:
+        yield batch
+        seen += len(batch)
+        if seen >= count:
+            return
+    if not seen:
+        raise InputError("The data gave no batches.", remedy="Give a loader, or a list, that can be read twice.")
+
+
 def torch_runner(model: nn.Module) -> Runner:
     """Runs `model` in evaluation mode, wherever its weights are, and leaves its mode as it was."""
 

@@ -1,6 +1,6 @@
 """Running data through a model quickly, while watching its convolutions and linear layers."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -35,18 +35,6 @@ def on_device_of(model: nn.Module, tensors: Sequence[Tensor]) -> tuple[Tensor, .
             remedy="Give what the model takes, such as torch.randn(1, 3, 224, 224).",
         )
     return tuple(tensor.detach().to(device_of(model)) for tensor in tensors)
-
-
-def first_images(batches: Iterable[TorchBatch], count: int) -> Iterator[TorchBatch]:
-    """Whole batches, until they hold `count` images."""
-    seen = 0
-    for batch in batches:
-        yield batch
-        seen += len(batch)
-        if seen >= count:
-            return
-    if not seen:
-        raise InputError("The data gave no batches.", remedy="Give a loader, or a list, that can be read twice.")
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from boardfit.models.batches import TorchBatch
+from boardfit.models.batches import TorchBatch, first_images
 from boardfit.models.surgery import named_tensors, twin
 from boardfit.pruning.cutting import Pruned
 from boardfit.pruning.following import Follower
@@ -23,7 +23,6 @@ from boardfit.pruning.passes import (
     Pace,
     as_rows,
     fastest_pace,
-    first_images,
     on_device_of,
     some_rows,
 )

@@ -8,10 +8,10 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from boardfit.models.batches import TorchBatch, tensors_in
+from boardfit.models.batches import TorchBatch, first_images, tensors_in
 from boardfit.models.surgery import named_tensors, twin
 from boardfit.pruning.graph import ChannelGraph
-from boardfit.pruning.passes import LayerCall, LayerCalls, as_rows, fastest_pace, first_images, some_rows
+from boardfit.pruning.passes import LayerCall, LayerCalls, as_rows, fastest_pace, some_rows
 from boardfit.spec.events import progress
 from boardfit_core.errors import InputError
 

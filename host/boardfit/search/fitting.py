@@ -70,7 +70,8 @@ def fit_budget(
 def _is_outdone(search: Search, original: Original, size: int | None, students: Sequence[Student]) -> bool:
     if not students or ceiling(search, original, size) >= max(prospect(search, original, each) for each in students):
         return False
-    events.emit(events.Notice(f"At {size} px even the whole model loses too much, so the input stays larger."))
+    side = size or search.original_size
+    events.emit(events.Notice(f"At {side} px even the whole model loses too much, so the input stays larger."))
     return True
 
 
