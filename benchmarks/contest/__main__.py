@@ -19,19 +19,17 @@ ANCHORS = (0.25, 0.375)
 OPEN_RATIOS = (0.125, 0.25, 0.375)
 _OF_STOCK = 0.9
 OPEN = "boardfit, sizes open"
-AIMS = {"boardfit": (2, 3), OPEN: (2, 2)}
+AIMS = (2, 3)
 """Times the expert's speed at each anchor. Our curve is read between its points, so one looks past the target."""
 
 
-def our_curve(arena, work, theirs, anchors, side, **search):
-    """A run for each anchor, and slower ones until the highest accuracy is reached."""
-    speeds = [reading.speedup_at(theirs, anchor.top1).speedup for anchor in anchors]
-    aims = [times * speed for times, speed in zip(AIMS[side], speeds, strict=True)]
+def our_curve(arena, work, theirs, anchors):
+    """From the fastest aim to ever slower ones, until the highest accuracy is reached."""
+    aims = [times * reading.speedup_at(theirs, each.top1).speedup for times, each in zip(AIMS, anchors, strict=True)]
     points = []
     for aim in sorted(aims, reverse=True) + [min(aims) / slower for slower in (1.5, 2)]:
-        in_reach = any(point.top1 >= max(anchor.top1 for anchor in anchors) for point in points)
-        if not in_reach:
-            points.append(ours.run(arena, work, aim, side=side, **search))
+        if not any(point.top1 >= max(anchor.top1 for anchor in anchors) for point in points):
+            points.append(ours.run(arena, work, aim))
     return points
 
 
@@ -42,14 +40,14 @@ def play(arena, arguments):
     points = arena.timed([peers.expert(arena, ratio, recipe) for ratio in ratios])
     experts, anchors = [*points], [points[ratios.index(ratio)] for ratio in ANCHORS]
     if "fixed" in parts:
-        points += our_curve(arena, work, experts, anchors, "boardfit")
+        points += our_curve(arena, work, experts, anchors)
     if "seeds" in parts and arena.name == arguments.workloads[0]:
-        points += [ours.run(arena, work, AIMS["boardfit"][0] * anchors[0].speedup, seed=seed) for seed in (1, 2)]
+        points += [ours.run(arena, work, AIMS[0] * anchors[0].speedup, seed=seed) for seed in (1, 2)]
     if "open" in parts:
         sizes = sorted({*arguments.sizes} - {imagenette.SIZE})
         smaller = arena.timed([peers.expert(arena, ratio, recipe, size) for size in sizes for ratio in OPEN_RATIOS])
-        curve = our_curve(arena, work, experts + smaller, anchors, OPEN, input_sizes=[imagenette.SIZE, *sizes])
-        points += smaller + curve
+        aim = AIMS[0] * reading.speedup_at(experts + smaller, anchors[-1].top1).speedup
+        points += [*smaller, ours.run(arena, work, aim, side=OPEN, input_sizes=[imagenette.SIZE, *sizes])]
     if "usual" in parts:
         (usual,) = arena.timed([peers.usual_loop(arena, recipe)])
         points += [usual, ours.run(arena, work, usual.speedup, seconds=usual.seconds / 5)]
@@ -63,14 +61,15 @@ def play(arena, arguments):
 
 
 def leads(arena, points, anchors, sizes_open):
-    """Our speed over the expert's at each anchor's accuracy."""
+    """Our speed over the expert's at each anchor's accuracy. With sizes open, each side keeps its 160 px points."""
     theirs = [p for p in points if p.side == "expert" and (sizes_open or p.size == imagenette.SIZE)]
     side = OPEN if sizes_open else "boardfit"
-    own = [point for point in reading.over_seeds(points) if point.side == side]
-    for anchor in anchors if own else ():
+    own = [point for point in reading.over_seeds(points) if point.side in (side, "boardfit")]
+    for anchor in anchors if any(point.side == side for point in own) else ():
         found = reading.speedup_at(own, anchor.top1)
         lead = found.speedup / reading.speedup_at(theirs, anchor.top1).speedup if found else 0
         said = f"{'at least ' * found.at_least}{lead:.2f}x the expert's speed" if found else "not reached"
+        said += " at its fastest point, which is more accurate" * reading.speedup_at(theirs, anchor.top1).at_least
         print(f"{arena.name}, {side}, at {anchor.top1:.2f}: {said}")
         yield lead
 

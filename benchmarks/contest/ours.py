@@ -1,6 +1,7 @@
 """boardfit's side: the command as a user types it, with nothing remembered from other runs, timed from outside."""
 
 import json
+import shutil
 import subprocess
 import time
 
@@ -21,7 +22,9 @@ def run(arena, work, speedup, *, side="boardfit", seconds=None, seed=0, **search
     label = f"aimed at {speedup:.1f}{rest}"
     folder = work / arena.name / f"{side}, {label}"
     if not (folder / "seconds").exists():
-        folder.mkdir(parents=True, exist_ok=True)
+        # A run that resumed would be charged only the rest of its time.
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
         # The accuracy is what the contest reads, so its budget is left wide open.
         budget = {"speedup": round(speedup, 1), "accuracy_drop": 100, "minutes": seconds / 60}
         search |= {"seed": seed, "remember": False}
