@@ -35,3 +35,8 @@ def test_the_new_head_tells_unseen_images_apart(outputs, labelled, scale):
     logits = model(images[0])
     assert ((logits.argmax(1) if outputs > 1 else logits[:, 0] > 0) == labels[0]).float().mean() > 0.9
     torch.testing.assert_close(given.state_dict(), body(outputs).state_dict())
+
+
+def test_a_head_that_is_not_linear_is_left_to_training():
+    model = nn.Sequential(nn.Conv2d(3, 2, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    assert transferred(model, [TorchBatch((torch.zeros(2, 3, 4, 4),))], Classification(), torch_runner(model)) is None

@@ -14,8 +14,13 @@ from boardfit.spec.events import progress
 _DECAY = 1e-3
 
 
-def transferred(model: nn.Module, batches: Iterable[TorchBatch], task: Classification, labeller: Runner) -> nn.Module:
-    """A copy whose last layer is a logistic regression on its features. `labeller` stands in for missing labels."""
+def transferred(
+    model: nn.Module, batches: Iterable[TorchBatch], task: Classification, labeller: Runner
+) -> nn.Module | None:
+    """A copy whose last layer is a logistic regression on its features, or None if that layer is not linear.
+
+    `labeller` stands in for missing labels.
+    """
     model = copy.deepcopy(model).eval()
     first = next(iter(batches))
     with torch.no_grad():
@@ -26,7 +31,7 @@ def transferred(model: nn.Module, batches: Iterable[TorchBatch], task: Classific
             norm.running_var, norm.running_mean = torch.var_mean(seen, (0, 2, 3))
         head, features, labels = layers[-1][0], [], []
         if not isinstance(head, nn.Linear):
-            return model
+            return None
         with progress("Fitting the student's head"):
             for batch in batches:
                 features.append(_called(model, batch)[-1][1].flatten(1))

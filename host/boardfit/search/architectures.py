@@ -25,7 +25,8 @@ def introduced(search: Search, architecture: int) -> Student:
         ready = source.weights is not None
         if source.is_pretrained and isinstance(task, Classification):
             batches = task.batches(workload.splits.train, search.batch_size, limit=_HEAD_IMAGES, seed=0)
-            model, ready = transferred(model, batches, task, torch_runner(workload.model)), True
+            if (fitted := transferred(model, batches, task, torch_runner(workload.model))) is not None:
+                model, ready = fitted, True
         share = trace(model, workload.example).macs / trace(workload.model, workload.example).macs
         past = {"architecture": architecture, "work_share": share, "ready": ready, "self_taught": ready}
         return keep(search, name, model, PruningPlan(), None, **past)

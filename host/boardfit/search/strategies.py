@@ -27,6 +27,9 @@ _ROUNDS = 5
 def starting_point(search: Search, original: Original) -> Student:
     """What is to be pruned: the original or the job's own student, after sparsity training if the job asks for it."""
     student = original.student
+    if search.job.search.students:
+        # A student that cannot be fetched, or is for another task, stops the run before the search.
+        introduced(search, 0)
     if search.job.student:
         student = recover(search, original, introduced(search, 0), "taught", 0.4)
     return made_sparse(search, original, student) if search.job.sparsity else student

@@ -42,7 +42,10 @@ def tuned(search: Search, original: Original, student: Student) -> Manner:
     if trials < 2 or not ranges or not (asked or (job.budget.minutes or 0) >= _LEAST_MINUTES):
         return usual
     leg = schedule(search, original, student, "tuning", _SHARE / (2 * trials))
-    leg = replace(leg, steps=min(leg.steps or _LEG_STEPS, _LEG_STEPS))
+    steps = min(leg.steps or _LEG_STEPS, _LEG_STEPS)
+    if steps < _LEG_STEPS and not asked:
+        return usual
+    leg = replace(leg, steps=steps)
 
     study = _study(job.search.seed)
     study.enqueue_trial({key: own for key, (own, _, _) in ranges.items()})
