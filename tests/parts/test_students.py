@@ -1,4 +1,4 @@
-"""Whole runs that choose an architecture, or a way to train."""
+"""Whole runs that choose an architecture, or whether and how to train."""
 
 import runpy
 import shutil
@@ -8,6 +8,7 @@ import torch
 
 import boardfit
 from boardfit.runs import load_details
+from boardfit.search import recovery
 from boardfit.spec.profile import Profile
 from tests.search.tiny import CLASSES, job, make_project
 
@@ -83,3 +84,11 @@ def test_trials_tune_what_the_job_leaves_open_and_a_resumed_run_repeats_none(pro
     assert all("output_weight 0.50" in text for text in trials)
     assert len({text.split(",")[1] for text in trials}) > 3
     assert len(legs) == (1 if trials[5].endswith("stops early.") else 2)
+
+
+def test_with_no_time_to_train_the_refit_is_delivered_and_not_called_distilled(project, tmp_path, monkeypatch):
+    monkeypatch.setattr(recovery, "closing_s", lambda *_: 3600)
+    result, _ = run(job(project, {"size_mb": 0.12}), tmp_path)
+    assert result.met
+    assert [stage.name for stage in result.stages] == ["original", "pruned", "quantized"]
+    assert any("no time for a training" in text for text in result.cautions)

@@ -68,10 +68,12 @@ def recover(
     search: Search, original: Original, student: Student, name: str, share: float, manner: Manner | None = None
 ) -> Student:
     """Distil the original into `student`. If that leaves it clearly worse, it comes back as it was."""
+    planned = schedule(search, original, student, name, share)
+    if planned.seconds == 0 and student.ready:
+        return student
 
     def work() -> Student:
         search.run.begin_training()
-        planned = schedule(search, original, student, name, share)
         lesson = lesson_for(search, student, name, planned, manner or manner_for(search, student))
         checkpoint = search.run.scratch(f"{name}-{student.sha256[:12]}.checkpoint")
         model = lessons.lead(search, lesson, model_of(search, student), checkpoint=checkpoint)
