@@ -7,7 +7,6 @@ Each cell has the seconds and the peak memory. Trainings take four steps, so wha
 
 import argparse
 import json
-import os
 import re
 import subprocess
 import sys
@@ -61,17 +60,25 @@ def commands(model, images):
     }
 
 
+def peak_mb(process):
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
+    return int(found[1]) / 1000 if found else 0
+
+
 def command_costs(model, images, folder):
     (folder / "job.yaml").write_text(yaml.safe_dump(job_for(model, images)))
     for name, rest in commands(model, images).items():
         started, log = time.monotonic(), folder / f"{name}.log"
         with log.open("w") as said:
             child = subprocess.Popen([*BOARDFIT, name, *rest], cwd=folder, stdout=said, stderr=said)
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
+        # The kernel's own account of a child starts from its parent's peak.
+        peak = 0
+        while child.poll() is None:
+            peak = max(peak, peak_mb(child.pid))
+            time.sleep(0.005)
         if child.returncode not in (0, 1):
             raise SystemExit(log.read_text())
-        yield f"`boardfit {name}`", time.monotonic() - started, usage.ru_maxrss / 1000
+        yield f"`boardfit {name}`", time.monotonic() - started, peak
 
 
 def call_costs(model, images, folder):
@@ -106,8 +113,7 @@ def call_costs(model, images, folder):
         Path("/proc/self/clear_refs").write_text("5")
         started = time.monotonic()
         call()
-        peak_kb = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
-        yield f"`{name}()`", time.monotonic() - started, int(peak_kb) / 1000
+        yield f"`{name}()`", time.monotonic() - started, peak_mb("self")
 
 
 def main():

@@ -28,7 +28,10 @@ def run(arena, work, speedup, *, side="boardfit", seconds=None, seed=0, **search
         # The accuracy is what the contest reads, so its budget is left wide open.
         budget = {"speedup": round(speedup, 1), "accuracy_drop": 100, "minutes": seconds / 60}
         search |= {"seed": seed, "remember": False}
-        job = arena.settings | {"device": "cpu", "budget": budget, "search": search}
+        job = arena.settings | {"device": "device.yaml", "budget": budget, "search": search}
+        # As the expert's files are INT8, and the stock model's are in both precisions.
+        precisions = ["int8", "fp32"] if "students" in search else ["int8"]
+        (folder / "device.yaml").write_text(yaml.safe_dump({"extends": "cpu", "precisions": precisions}))
         (folder / "job.yaml").write_text(yaml.safe_dump(job))
         started = time.monotonic()
         done = subprocess.run([*BOARDFIT, "optimize", "job.yaml", "--out", "run"], cwd=folder)

@@ -58,11 +58,18 @@ def draw(results, path):
     """`results` has each workload's points."""
     figure = Figure(figsize=(4.6 * len(results), 4), layout="constrained")
     for axes, (name, points) in zip(figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True):
-        shown = [*over_seeds(points), *(point for point in points if not point.side.startswith("boardfit"))]
+        stock = sorted((point for point in points if point.side == "stock"), key=lambda point: point.top1)
+        shown = [
+            *over_seeds(points),
+            *(point for point in points if point.side in ("expert", "usual loop")),
+            *stock[-1:],
+        ]
         for side, (colour, style) in STYLES.items():
             own = sorted((point.speedup, point.top1) for point in shown if side_of(point) == side)
             if own:
-                axes.plot(*zip(*own, strict=True), style, color=colour, label=side)
+                axes.plot(
+                    *zip(*own, strict=True), style, color=colour, label=side, mfc="white" if "open" in side else colour
+                )
         axes.set(
             title=name, xscale="log", xlabel="times faster than the FP32 original", ylabel="top-1 of the delivered file"
         )

@@ -1,4 +1,4 @@
-"""Whole runs that choose an architecture, or whether and how to train."""
+"""Whole runs that choose an architecture, a precision, or whether and how to train."""
 
 import runpy
 import shutil
@@ -92,3 +92,11 @@ def test_with_no_time_to_train_the_refit_is_delivered_and_not_called_distilled(p
     assert result.met
     assert [stage.name for stage in result.stages] == ["original", "pruned", "quantized"]
     assert any("no time for a training" in text for text in result.cautions)
+
+
+def test_a_cut_is_timed_in_float_too_and_the_faster_precision_is_taken(project, tmp_path):
+    result = boardfit.optimize(job(project, {"speedup": 50}), out=tmp_path)
+    *probes, last = result.iterations
+    fastest = {each: max(row.speedup for row in probes if row.precision == each) for each in ("fp32", "int8")}
+    assert {row.precision for row in probes if row.ratio} == {"fp32", "int8"}
+    assert last.precision == max(fastest, key=fastest.get) or max(fastest.values()) < 1.1 * min(fastest.values())

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from boardfit.search.cutting import Cutter
 from boardfit.search.preflight import Original
 from boardfit.search.probes import Probe, probe
 from boardfit.search.prospects import ceiling, prospect
-from boardfit.search.rungs import rungs_for
+from boardfit.search.rungs import Rungs, rungs_for
 from boardfit.search.students import Student, is_intact
 from boardfit.search.trials import float_file
 from boardfit.spec import events
@@ -84,6 +84,15 @@ class _Cut(NamedTuple):
         return self.cutter.ratio_of(self.shape)
 
 
+class _Climb(NamedTuple):
+    """The widest rung that fits in a precision, or else the nearest."""
+
+    rungs: Rungs
+    precision: Precision
+    taken: int
+    probe: Probe
+
+
 @dataclass
 class _Fitter:
     search: Search
@@ -119,12 +128,23 @@ class _Fitter:
             )
         if chosen:
             return [Fit(student=self._uncut, precision=chosen[0])]
-        return [self._widest(each, whole[each]) for each in searched]
+        climbs = [
+            self._climb(rungs_for(self.cutter, self.size, each, self._loads(whole[each])), each, {0: whole[each]})
+            for each in searched
+        ]
+        aside = [
+            each for each in precisions[: precisions.index(nearest)] if each not in searched and load[each] < math.inf
+        ]
+        if climbs and aside:
+            other = min(aside, key=load.__getitem__)
+            climbs[-1] = self._second_look(climbs[-1], other, whole[other])
+        # Where none fits, the last is the one reported.
+        climbs.sort(key=lambda climb: -max(1, *self._loads(climb.probe).values()))
+        return [self._kept(climb) for climb in climbs]
 
-    def _widest(self, precision: Precision, whole: Probe) -> Fit:
-        rungs = rungs_for(self.cutter, self.size, precision, self._loads(whole))
-        cutter, shapes = rungs.cutter, rungs.shapes
-        probes, measured = {0: whole}, {0: self._loads(whole)}
+    def _climb(self, rungs: Rungs, precision: Precision, known: Mapping[int, Probe]) -> _Climb:
+        cutter, shapes, probes = rungs.cutter, rungs.shapes, dict(known)
+        measured = {rung: self._loads(found) for rung, found in probes.items()}
         rung = boundary.next_rung(rungs.predicted, measured)
         while rung is not None:
             cut = _Cut(cutter, shapes[rung])
@@ -138,12 +158,26 @@ class _Fitter:
             self._log(cut, precision, found, then)
         widest = boundary.widest_fit(measured)
         taken = min(measured, key=lambda each: max(measured[each].values())) if widest is None else widest
+        return _Climb(rungs, precision, taken, probes[taken])
+
+    def _second_look(self, climb: _Climb, other: Precision, whole: Probe) -> _Climb:
+        """INT8's fixed costs do not shrink with the model, so a precision that was slower whole may be faster cut."""
+        loads, rungs = self._loads(climb.probe), climb.rungs
+        if not climb.taken or max(loads, key=loads.__getitem__) != "time":
+            return climb
+        cut = _Cut(rungs.cutter, rungs.shapes[climb.taken])
+        found = self._probe(cut, other, always_time=False)
+        as_good = max(self._loads(found).values()) <= max(1, loads["time"]) and found.measurement is not None
+        self._log(cut, other, found, f"go on in {other}" if as_good else f"stay in {climb.precision}")
+        return self._climb(rungs, other, {0: whole, climb.taken: found}) if as_good else climb
+
+    def _kept(self, climb: _Climb) -> Fit:
         # The margins choose between shapes. They do not put out of reach a budget that a shape does meet.
-        in_reach = boundary.fits(probes[taken].loads(self.search.job.budget, wariness=0))
-        if taken == 0:
-            return Fit(student=self._uncut, precision=precision, in_reach=in_reach)
-        student = cutter.keep(f"{self.key}-{self._side}px-{precision}", shapes[taken], self.size, refit=in_reach)
-        return Fit(student=student, precision=precision, in_reach=in_reach)
+        in_reach = boundary.fits(climb.probe.loads(self.search.job.budget, wariness=0))
+        student, name = self._uncut, f"{self.key}-{self._side}px-{climb.precision}"
+        if climb.taken:
+            student = climb.rungs.cutter.keep(name, climb.rungs.shapes[climb.taken], self.size, refit=in_reach)
+        return Fit(student=student, precision=climb.precision, in_reach=in_reach)
 
     @property
     def _side(self) -> int:
